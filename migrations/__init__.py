@@ -1,0 +1,1 @@
+"""The schema steps, and their Alembic include."""

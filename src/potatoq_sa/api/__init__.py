@@ -1,0 +1,1 @@
+"""What users hold: the app, tasks, signatures and results."""

@@ -1,0 +1,164 @@
+"""A job is one call of a task: `NewJob` on its way into the store, `Job` once a worker has claimed it."""
+
+import os
+import time
+from datetime import datetime
+from enum import IntEnum, StrEnum
+from typing import NamedTuple
+
+import msgspec
+
+NO_APP = ""
+"""The app of a job that goes to whichever worker knows its task."""
+
+NO_QUEUE = ""
+"""The queue of a job that takes its task's own."""
+
+MAX_NAME_LENGTH = 200
+"""Of a task or schedule name, or a job id."""
+
+MAX_QUEUE_LENGTH = 100
+"""Of a queue or app name."""
+
+
+class State(StrEnum):
+    """Where a row of the jobs table stands."""
+
+    READY = "ready"  # may be claimed once `run_at` has come
+    RUNNING = "running"
+    COMMITTED = "committed"  # a transactional job's COMMIT is done; only its move to history is left
+    WAITING = "waiting"  # for other jobs of its workflow
+    BEHIND = "behind"  # an earlier job of its order key is unfinished
+    DEAD = "dead"
+
+
+class Ending(StrEnum):
+    """How a row of the history table ended."""
+
+    SUCCEEDED = "succeeded"
+    REVOKED = "revoked"
+    EXPIRED = "expired"
+    SKIPPED = "skipped"
+    MERGED = "merged"  # into a twin, whose id is its result
+
+
+class Route(IntEnum):
+    """How a ready job is claimed. A solo job gets a process to itself."""
+
+    INTAKE = 0  # a worker must first stamp it with its task's app, queue and keys, and check its id
+    PLAIN = 1
+    PLAIN_SOLO = 2
+    KEYED = 3
+    KEYED_SOLO = 4
+
+    @property
+    def keyed(self) -> bool:
+        return self in (Route.KEYED, Route.KEYED_SOLO)
+
+    @property
+    def solo(self) -> bool:
+        return self in (Route.PLAIN_SOLO, Route.KEYED_SOLO)
+
+    def alone(self) -> "Route":
+        return Route.KEYED_SOLO if self.keyed else Route.PLAIN_SOLO
+
+
+class Stream(NamedTuple):
+    """Ready jobs that differ only in age. Workers choose streams, so they never scan what they can't run."""
+
+    app: str
+    queue: str
+    task: str
+    route: Route
+    priority: int
+
+
+class Keys(msgspec.Struct, frozen=True, gc=False):
+    """Digests of the arguments that limit a job."""
+
+    lane: str | None = None  # jobs of one lane are under the same concurrency and rate limits
+    concurrency_key: str | None = None
+    order_key: str | None = None
+    unique_key: str | None = None
+
+
+class Step(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a job's end means to the rest of its workflow."""
+
+    awaited: bool = False  # some jobs name this one in `after_id`
+    group: str | None = None  # the id of the job that gathers this one's result
+    position: int = 0
+    size: int | None = None  # of a gathering job: how many members it has
+    errbacks: tuple[str, ...] = ()  # ids of the jobs to release if this one dies
+    is_errback: bool = False
+    immutable: bool = False  # takes no input from the job before it
+
+
+class Meta(msgspec.Struct, omit_defaults=True):
+    """What few jobs carry and no query filters on. It is stored as JSON."""
+
+    context: dict[str, str] = {}  # carried context variables, each encoded as a value
+    headers: dict[str, str] = {}
+    scheduled_at: datetime | None = None
+    schedule: str | None = None
+    step: Step | None = None
+    unknown_since: float | None = None  # when a worker first found the arguments strange
+
+    def dump(self) -> str | None:
+        text = msgspec.json.encode(self).decode()
+        return None if text == "{}" else text
+
+    @staticmethod
+    def load(text: str | None) -> "Meta":
+        return Meta() if text is None else _decode_meta(text)
+
+
+_decode_meta = msgspec.json.Decoder(Meta).decode
+
+
+class NewJob(msgspec.Struct, gc=False):
+    """A row to insert. A time given in seconds counts from the insert, by the database's clock."""
+
+    id: str
+    stream: Stream
+    payload: str
+    meta: str | None = None
+    run_at: float | datetime | None = None
+    expires_at: float | datetime | None = None
+    keys: Keys | None = None
+    workflow: str | None = None  # the id of the workflow's last step
+    after_id: str | None = None  # waits for this job
+    pending: int | None = None  # waits for this many members
+
+    @property
+    def state(self) -> State:
+        return State.READY if self.after_id is None and self.pending is None else State.WAITING
+
+
+class Job(msgspec.Struct, array_like=True, gc=False):
+    """A claimed row. Dialects decode the leading fields straight from the claim's reply."""
+
+    seq: int
+    id: str
+    payload: str
+    retries: int = 0
+    meta: str | None = None
+    input: str | None = None  # the encoded result of the step before
+    expired: bool = False
+    stream: Stream = Stream(NO_APP, NO_QUEUE, "", Route.PLAIN, 0)
+    claim: int = 0
+    keys: Keys | None = None
+    cell: int = 0  # its place on the worker's board
+
+
+def new_id() -> str:
+    return new_ids(1)[0]
+
+
+def new_ids(count: int) -> list[str]:
+    """Version 7 UUIDs. They rise with time, so the id indexes grow at one end and stay in cache."""
+    stamp = f"{time.time_ns() // 1_000_000:012x}"
+    noise = os.urandom(9).hex()
+    prefix = f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-8{noise[3:6]}-"
+    first = int(noise[6:], 16) >> 1
+    return [f"{prefix}{number:012x}" for number in range(first, first + count)]

@@ -1,0 +1,241 @@
+"""The tables. They name no schema: `Database` supplies it on every statement."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Float,
+    Identity,
+    Index,
+    Integer,
+    MetaData,
+    PrimaryKeyConstraint,
+    SmallInteger,
+    String,
+    Table,
+    Text,
+    false,
+    text,
+)
+from sqlalchemy.dialects import mysql
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import TypeEngine
+
+from potatoq_sa.model.job import MAX_NAME_LENGTH, MAX_QUEUE_LENGTH
+from potatoq_sa.store.clock import Instant, now
+
+SCHEMA_VERSION = 1
+
+metadata = MetaData()
+
+
+def _exact(length: int) -> TypeEngine[str]:
+    """Text that compares byte for byte, which is also the fastest way to index it."""
+    return (
+        String(length)
+        .with_variant(Text(collation="C"), "postgresql")
+        .with_variant(mysql.VARCHAR(length, charset="utf8mb4", collation="utf8mb4_bin"), "mysql", "mariadb")
+    )
+
+
+_Name = _exact(MAX_NAME_LENGTH)
+_ShortName = _exact(MAX_QUEUE_LENGTH)
+_Word = _exact(16)
+_Key = _exact(64)
+_Document = Text().with_variant(mysql.LONGTEXT(charset="utf8mb4"), "mysql", "mariadb")
+_Serial = BigInteger().with_variant(Integer(), "sqlite")
+_ZERO = text("0")
+
+
+class random_id(FunctionElement[str]):
+    """The id of a job that was inserted without one."""
+
+    inherit_cache = True
+
+
+@compiles(random_id)
+def _compile_random_id(element: random_id, compiler: SQLCompiler, **options: Any) -> str:
+    spellings = {"postgresql": "gen_random_uuid()::text", "sqlite": "(lower(hex(randomblob(16))))"}
+    return spellings.get(compiler.dialect.name, "(uuid())")
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(f"potatoq_{name}", *columns, postgresql_where=text(where), sqlite_where=text(where))
+
+
+_STREAM = ("app", "queue", "task", "route", "priority")
+
+# Unfinished and dead jobs. No constraint but the key, so an insert can't fail its caller's transaction.
+jobs = Table(
+    "potatoq_jobs",
+    metadata,
+    Column("seq", _Serial, Identity(), primary_key=True),
+    Column("run_at", Instant, nullable=False, server_default=now()),
+    Column("enqueued_at", Instant, nullable=False, server_default=now()),
+    Column("priority", SmallInteger, nullable=False, server_default=_ZERO),
+    Column("route", SmallInteger, nullable=False, server_default=_ZERO),
+    Column("retries", Integer, nullable=False, server_default=_ZERO),
+    Column("crashes", SmallInteger, nullable=False, server_default=_ZERO),
+    Column("losses", SmallInteger, nullable=False, server_default=_ZERO),
+    Column("revoking", Boolean, nullable=False, server_default=false()),
+    Column("state", _Word, nullable=False, server_default="ready"),
+    Column("app", _ShortName, nullable=False, server_default=""),
+    Column("queue", _ShortName, nullable=False, server_default=""),
+    Column("task", _Name, nullable=False),
+    Column("id", _Name, nullable=False, server_default=random_id()),
+    Column("payload", _Document, nullable=False),
+    Column("worker", BigInteger),
+    Column("claim", BigInteger),
+    Column("started_at", Instant),
+    Column("expires_at", Instant),
+    Column("meta", _Document),
+    Column("lane", _Key),
+    Column("concurrency_key", _Key),
+    Column("order_key", _Key),
+    Column("unique_key", _Key),
+    Column("workflow", _Name),
+    Column("after_id", _Name),
+    Column("pending", Integer),
+    Column("input", _Document),
+    Column("result", _Document),  # of a committed job
+    Column("error", _Document),  # the last failure, in one line
+    Column("attempts", _Document),  # one JSON line for each failed attempt
+    Index("potatoq_jobs_id", "id"),
+    _partial("jobs_ready", *_STREAM, "run_at", "seq", where="state = 'ready'"),
+    _partial("jobs_lanes", *_STREAM, "lane", "run_at", "seq", where="state = 'ready' AND lane IS NOT NULL"),
+    _partial("jobs_held", "worker", where="worker IS NOT NULL"),
+    _partial("jobs_limited", "concurrency_key", where="state = 'running' AND concurrency_key IS NOT NULL"),
+    _partial("jobs_ordered", "order_key", "state", "seq", where="order_key IS NOT NULL"),
+    _partial("jobs_twins", "unique_key", "state", "seq", where="unique_key IS NOT NULL"),
+    _partial("jobs_workflow", "workflow", "state", where="workflow IS NOT NULL"),
+    _partial("jobs_after", "after_id", where="after_id IS NOT NULL"),
+    # A dead job's `run_at` is when it died.
+    _partial("jobs_dead", "app", "run_at", "seq", where="state = 'dead'"),
+    sqlite_autoincrement=True,
+)
+
+# Finished jobs. A job leaves `jobs` once, so this key can't fail a batch; it also orders pruning.
+history = Table(
+    "potatoq_history",
+    metadata,
+    Column("seq", BigInteger, nullable=False, autoincrement=False),
+    Column("finished_at", Instant, nullable=False),
+    Column("enqueued_at", Instant, nullable=False),
+    Column("started_at", Instant),
+    Column("retries", Integer, nullable=False),
+    Column("priority", SmallInteger, nullable=False),
+    Column("state", _Word, nullable=False),
+    Column("app", _ShortName, nullable=False),
+    Column("queue", _ShortName, nullable=False),
+    Column("task", _Name, nullable=False),
+    Column("id", _Name, nullable=False),
+    Column("payload", _Document, nullable=False),
+    Column("meta", _Document),
+    Column("workflow", _Name),
+    Column("result", _Document),
+    Column("attempts", _Document),
+    PrimaryKeyConstraint("app", "finished_at", "seq"),
+    Index("potatoq_history_id", "id"),
+)
+
+# One row for each supervisor or embedded worker, kept for a while after it stops.
+workers = Table(
+    "potatoq_workers",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("app", _ShortName, nullable=False),
+    Column("name", _Name, nullable=False),
+    Column("queues", _Document, nullable=False),  # JSON; empty means every queue
+    Column("tasks", _Document, nullable=False),  # JSON
+    Column("slots", Integer, nullable=False),
+    Column("started_at", Instant, nullable=False),
+    Column("seen_at", Instant, nullable=False),
+    Column("lost_at", Instant, nullable=False),  # when it counts as lost, unless it reports again
+    Column("stopped", Boolean, nullable=False, server_default=false()),
+)
+
+pauses = Table(
+    "potatoq_pauses",
+    metadata,
+    Column("app", _ShortName, primary_key=True),
+    Column("kind", _Word, primary_key=True),  # queue, task or key
+    Column("name", _Name, primary_key=True),
+    Column("until", Instant),  # null: until it is resumed
+)
+
+# The starts that still count against a rate limit.
+starts = Table(
+    "potatoq_starts",
+    metadata,
+    Column("claim", BigInteger, primary_key=True, autoincrement=False),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("app", _ShortName, nullable=False),
+    Column("rate_key", _Key, nullable=False),
+    Column("counts_until", Instant, nullable=False),
+    Index("potatoq_starts_key", "rate_key", "counts_until"),
+)
+
+schedules = Table(
+    "potatoq_schedules",
+    metadata,
+    Column("app", _ShortName, primary_key=True),
+    Column("name", _Name, primary_key=True),
+    Column("definition", _Document, nullable=False),
+    Column("declared", Boolean, nullable=False),  # in code, rather than at run time
+    Column("paused", Boolean, nullable=False, server_default=false()),
+    Column("next_tick", Instant),
+    Column("last_tick", Instant),
+    Column("last_job", _Name),
+    Index("potatoq_schedules_due", "app", "next_tick"),
+)
+
+# The results that a group has gathered so far, one row for each settled batch.
+parts = Table(
+    "potatoq_parts",
+    metadata,
+    Column("group_id", _Name, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),  # of the batch's first member
+    Column("results", _Document, nullable=False),
+)
+
+# Apart from `jobs`, where a write would conflict with a transactional job's completion.
+progress = Table(
+    "potatoq_progress",
+    metadata,
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("claim", BigInteger, nullable=False),
+    Column("state", _Name, nullable=False),
+    Column("info", _Document),
+)
+
+subscriptions = Table(
+    "potatoq_subscriptions",
+    metadata,
+    Column("app", _ShortName, primary_key=True),
+    Column("task", _Name, primary_key=True),
+    Column("pattern", _Name, primary_key=True),
+    Column("seen_at", Instant, nullable=False),
+)
+
+# What each process did in each minute, for charts.
+tallies = Table(
+    "potatoq_tallies",
+    metadata,
+    Column("app", _ShortName, primary_key=True),
+    Column("minute", Instant, primary_key=True),
+    Column("queue", _ShortName, primary_key=True),
+    Column("process", BigInteger, primary_key=True, autoincrement=False),
+    Column("succeeded", Integer, nullable=False),
+    Column("failed", Integer, nullable=False),
+    Column("lag", Float, nullable=False),
+)
+
+version = Table(
+    "potatoq_version",
+    metadata,
+    Column("step", Integer, primary_key=True, autoincrement=False),
+)
