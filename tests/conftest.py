@@ -1,0 +1,73 @@
+"""Servers, each started when a test first asks for it, and empty databases on them."""
+
+import os
+from contextlib import contextmanager
+
+import pytest
+
+from tests.servers import MariaDB, MissingProgram, PgBouncer, Postgres, RabbitMQ, Redis
+
+pytest_plugins = ["tests.project"]
+
+
+@contextmanager
+def skip_if_missing():
+    """Turn `MissingProgram` into a skip, or into a failure in CI, where nothing may go untested."""
+    try:
+        yield
+    except MissingProgram as missing:
+        if os.environ.get("CI") == "true":
+            raise pytest.fail.Exception(f"{missing}, and CI=true allows no skips.", pytrace=False) from None
+        pytest.skip(str(missing))
+
+
+def _serve(server):
+    with skip_if_missing(), server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    yield from _serve(Postgres(fsync="off", full_page_writes="off"))
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    yield from _serve(PgBouncer(postgres))
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    yield from _serve(Redis())
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_server():
+    yield from _serve(RabbitMQ())
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    yield from _serve(MariaDB(innodb_flush_log_at_trx_commit=2))
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture
+def mariadb_url(mariadb):
+    with mariadb.database() as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/test.db"
+
+
+@pytest.fixture(params=["postgres", "sqlite"])
+def database_url(request):
+    return request.getfixturevalue(f"{request.param}_url")

@@ -1,0 +1,1 @@
+"""Fixtures that build a small project around the library."""
