@@ -135,20 +135,22 @@ class NewJob(msgspec.Struct, gc=False):
         return State.READY if self.after_id is None and self.pending is None else State.WAITING
 
 
-class Job(msgspec.Struct, array_like=True, gc=False):
-    """A claimed row. Dialects decode the leading fields straight from the claim's reply."""
+class Job(msgspec.Struct, gc=False):
+    """A row in a worker's hands."""
 
     seq: int
     id: str
     payload: str
+    stream: Stream
+    claim: int
     retries: int = 0
+    crashes: int = 0  # while it ran alone
+    losses: int = 0  # of a whole worker that held it
     meta: str | None = None
     input: str | None = None  # the encoded result of the step before
     expired: bool = False
-    stream: Stream = Stream(NO_APP, NO_QUEUE, "", Route.PLAIN, 0)
-    claim: int = 0
     keys: Keys | None = None
-    cell: int = 0  # its place on the worker's board
+    cell: int = -1  # its place on the worker's board, once it has started
 
 
 def new_id() -> str:

@@ -6,7 +6,9 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Float,
+    FromClause,
     Identity,
     Index,
     Integer,
@@ -16,7 +18,9 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    and_,
     false,
+    literal_column,
     text,
 )
 from sqlalchemy.dialects import mysql
@@ -25,7 +29,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import TypeEngine
 
-from potatoq_sa.model.job import MAX_NAME_LENGTH, MAX_QUEUE_LENGTH
+from potatoq_sa.model.job import MAX_NAME_LENGTH, MAX_QUEUE_LENGTH, State, Stream
 from potatoq_sa.store.clock import Instant, now
 
 SCHEMA_VERSION = 1
@@ -67,7 +71,7 @@ def _partial(name: str, *columns: str, where: str) -> Index:
     return Index(f"potatoq_{name}", *columns, postgresql_where=text(where), sqlite_where=text(where))
 
 
-_STREAM = ("app", "queue", "task", "route", "priority")
+_STREAM = Stream._fields
 
 # Unfinished and dead jobs. No constraint but the key, so an insert can't fail its caller's transaction.
 jobs = Table(
@@ -81,7 +85,8 @@ jobs = Table(
     Column("retries", Integer, nullable=False, server_default=_ZERO),
     Column("crashes", SmallInteger, nullable=False, server_default=_ZERO),
     Column("losses", SmallInteger, nullable=False, server_default=_ZERO),
-    Column("revoking", Boolean, nullable=False, server_default=false()),
+    Column("revoking", Boolean, nullable=False, server_default=false()),  # this attempt is its last
+    Column("terminating", Boolean, nullable=False, server_default=false()),  # and is to be stopped
     Column("state", _Word, nullable=False, server_default="ready"),
     Column("app", _ShortName, nullable=False, server_default=""),
     Column("queue", _ShortName, nullable=False, server_default=""),
@@ -239,3 +244,13 @@ version = Table(
     metadata,
     Column("step", Integer, primary_key=True, autoincrement=False),
 )
+
+
+def in_state(*states: State, table: FromClause = jobs) -> ColumnElement[bool]:
+    """The states are spelled out, since a prepared plan can't match a parameter to a partial index."""
+    words = [literal_column(f"'{state}'", String) for state in states]
+    return table.c.state == words[0] if len(words) == 1 else table.c.state.in_(words)
+
+
+def ready_in(stream: Stream) -> ColumnElement[bool]:
+    return and_(in_state(State.READY), *(jobs.c[name] == value for name, value in stream._asdict().items()))

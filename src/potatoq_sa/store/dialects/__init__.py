@@ -1,0 +1,31 @@
+"""The statements that differ from one database to the next."""
+
+from typing import cast
+
+from sqlalchemy import URL, Connection
+
+from potatoq_sa.model.exceptions import ConfigurationError
+from potatoq_sa.store.dialects.portable import Dialect
+
+OPTION = "potatoq_dialect"
+
+
+def dialect_of(connection: Connection) -> Dialect:
+    """The dialect of a connection that `Database` opened or borrowed."""
+    return cast(Dialect, connection.get_execution_options()[OPTION])
+
+
+def dialect_for(url: URL, schema: str | None) -> Dialect:
+    match url.get_backend_name():
+        case "postgresql":
+            from potatoq_sa.store.dialects.postgresql import PostgreSQL
+
+            return PostgreSQL(schema)
+        case "sqlite":
+            from potatoq_sa.store.dialects.sqlite import SQLite
+
+            return SQLite(schema)
+        case other:
+            raise ConfigurationError(
+                f"The queue can't live in a {other!r} database. Use a postgresql:// or sqlite:/// URL."
+            )

@@ -1,0 +1,215 @@
+"""PostgreSQL."""
+
+import select
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from sqlalchemy import ARRAY, URL, ColumnElement, Connection, Engine, Row, Text, any_, cast, literal, text
+from sqlalchemy.exc import DBAPIError
+
+from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
+from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
+from potatoq_sa.store.dialects.portable import Dialect, Listener
+from potatoq_sa.store.dialects.postgresql import connecting, listener
+from potatoq_sa.store.dialects.postgresql.statements import Statements
+from potatoq_sa.store.rows import insert_values, stream_from
+
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_BEGIN_POOLED = _BEGIN + "".join(f"; SET LOCAL {name} = '{to}'" for name, to in connecting.SETTINGS.items())
+_MAX_INSERT_BYTES = 64 * 2**20
+_CONFLICTS = ("40001", "40P01")  # serialization failure, deadlock
+
+_Unusual = tuple[int, int, int, int, str | None, str | None, bool]
+_decode_claimed = msgspec.json.Decoder(tuple[list[int], list[str], list[str], list[_Unusual] | None]).decode
+
+
+class PostgreSQL(Dialect):
+    name = "postgresql"
+    poll_interval = 1.0
+
+    def __init__(self, schema: str | None) -> None:
+        schema = schema or "public"
+        super().__init__(schema)
+        self._sql = Statements('"{}"'.format(schema.replace('"', '""')))
+        self._channel = f"potatoq_{schema}".encode()[:63].decode(errors="ignore")
+
+    def create_engine(self, url: URL, model: Engine | None) -> Engine:
+        return connecting.own_engine(url, model)
+
+    def prepare(self, connection: Connection) -> None:
+        # An idle connection has something to read only if the server has hung up.
+        if _is_readable(self.socket_of(connection)):
+            connection.invalidate()
+            self.prepare(connection)
+
+    def socket_of(self, connection: Connection) -> int:
+        return int(connection.connection.fileno())
+
+    def listen(self, engine: Engine) -> Listener | None:
+        return listener.listen(engine, self._channel)
+
+    def identity(self, connection: Connection) -> object:
+        probe = "SELECT date_part('epoch', pg_postmaster_start_time()), CAST(current_database() AS text)"
+        return tuple(connection.exec_driver_sql(probe).one())
+
+    def is_missing_table(self, error: DBAPIError) -> bool:
+        return _sqlstate(error) in ("42P01", "3F000")
+
+    def is_conflict(self, error: DBAPIError) -> bool:
+        return _sqlstate(error) in _CONFLICTS
+
+    def _begin(self, connection: Connection) -> None:
+        connection.exec_driver_sql(_BEGIN_POOLED if connecting.POOLED in connection.info else _BEGIN)
+
+    def _steer_planner(self, connection: Connection) -> None:
+        """Behind a pooler, our settings hold only inside a transaction."""
+        if connecting.POOLED in connection.info:
+            self.begin(connection)
+
+    def lock(self, connection: Connection, name: str, *, wait: bool = True) -> bool:
+        self.begin(connection)
+        function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+        taken = connection.scalar(text(f"SELECT {function}(:key)"), {"key": _lock_key(self._channel, name)})
+        return wait or bool(taken)
+
+    def tag(self, connection: Connection, job: Job) -> None:
+        connection.execute(text("SELECT set_config('application_name', :tag, true)"), {"tag": _tag(job)})
+
+    def end_transactions(self, connection: Connection, lost: Iterable[Job]) -> None:
+        connection.execute(
+            text(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
+                " AND application_name = ANY(:tags) AND pg_has_role(usesysid, 'USAGE')"
+            ),
+            {"tags": [_tag(job) for job in lost]},
+        )
+
+    def wake(self, connection: Connection, streams: Collection[Stream] | None = None) -> None:
+        if streams is None:
+            connection.execute(text("SELECT pg_notify(:channel, '')"), {"channel": self._channel})
+        elif streams:
+            connection.execute(self._sql.wake, self._wakes(streams))
+
+    def _wakes(self, streams: Collection[Stream]) -> dict[str, str]:
+        firsts = {stream.queue: stream for stream in streams}
+        wakes = [
+            {"key": _lock_key(self._channel, "wake", stream.app, queue), "stream": _json(stream)}
+            for queue, stream in firsts.items()
+        ]
+        return {"channel": self._channel, "wakes": _json(wakes)}
+
+    def among(self, column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
+        listed = cast(literal(_array(values), Text), Text)
+        return column == any_(cast(listed, ARRAY(Text if column.type.python_type is str else column.type)))
+
+    def insert(self, connection: Connection, new: Sequence[NewJob], *, wake: bool) -> None:
+        *earlier, last = _by_size(new)
+        streams = {job.stream for job in new if job.state is State.READY} if wake else ()
+        for chunk in earlier:
+            self.begin(connection)
+            connection.execute(self._sql.insert, {"rows": _json(chunk), **self._wakes(())})
+        connection.execute(self._sql.insert, {"rows": _json(last), **self._wakes(streams)})
+
+    def heads(self, connection: Connection, apps: Sequence[str]) -> list[Head]:
+        self._steer_planner(connection)
+        rows = connection.execute(self._sql.heads, {"apps": _json(apps)})
+        return [Head(stream_from(row), Position(row[5].astimezone(UTC), row[6]), row[7]) for row in rows]
+
+    def claim(self, connection: Connection, claimant: Claimant, orders: Sequence[Order]) -> Receipt:
+        self._steer_planner(connection)
+        asked = [{**stream._asdict(), "size": size, **start._asdict()} for stream, size, start in orders]
+        rows = connection.execute(
+            self._sql.claim, {**claimant._asdict(), "orders": _json(asked), "room": MAX_CLAIM_BYTES}
+        )
+        deliveries = {}
+        total = 0
+        for row in rows:
+            stream = stream_from(row)
+            run_at, seq, size, reply = row[5:]
+            seqs, ids, payloads, unusual = _decode_claimed(reply)
+            taken = list(map(Job, seqs, ids, payloads, repeat(stream), repeat(claimant.claim)))
+            if unusual:
+                by_seq = dict(zip(seqs, taken, strict=True))
+                for details in unusual:
+                    job = by_seq[details[0]]
+                    _, job.retries, job.crashes, job.losses, job.meta, job.input, job.expired = details
+            deliveries[stream] = Delivery(taken, Position(run_at.astimezone(UTC), seq))
+            total += size
+        return Receipt(deliveries, cut_short=total >= MAX_CLAIM_BYTES)
+
+    def lanes(self, connection: Connection, stream: Stream, after: str, limit: int) -> list[str]:
+        return list(connection.scalars(self._sql.lanes, {**_named(stream), "after": after, "limit": limit}))
+
+    def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row[Any]]:
+        return list(connection.execute(self._sql.lane_fronts, {**_named(stream), "sizes": _json(sizes)}))
+
+    def remove(
+        self, connection: Connection, leaving: Sequence[Job], ending: Ending | None, results: Mapping[int, str]
+    ) -> Collection[int]:
+        self._steer_planner(connection)
+        # Of two attempts at one job, the later claim must come last.
+        ordered = sorted(sorted(leaving, key=attrgetter("claim")), key=attrgetter("seq"))
+        values = {
+            "seqs": _array([job.seq for job in ordered]),
+            "claims": _array([job.claim for job in ordered]),
+            "ending": ending and ending.value,
+            "results": _json(results),
+        }
+        left = connection.scalar(self._sql.archive if ending else self._sql.delete, values)
+        return msgspec.json.decode(left or "[]", type=set[int])
+
+
+def _by_size(new: Sequence[NewJob]) -> Iterator[list[dict[str, Any]]]:
+    """PostgreSQL takes no value over a gigabyte."""
+    chunk: list[dict[str, Any]] = []
+    size = 0
+    for job in new:
+        if size > _MAX_INSERT_BYTES:
+            yield chunk
+            chunk, size = [], 0
+        chunk.append({name: value for name, value in insert_values(job).items() if value is not None})
+        size += len(job.payload) + 300
+    yield chunk
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _array(values: Collection[Any]) -> str:
+    """An array literal. psycopg's own adapter spends longer on a list than the server does."""
+    if isinstance(next(iter(values), None), str):
+        escaped = (value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
+        return '{"' + '","'.join(escaped) + '"}'
+    return "{" + _json(list(values))[1:-1] + "}"
+
+
+def _named(stream: Stream) -> dict[str, Any]:
+    return {**stream._asdict(), "route": int(stream.route)}
+
+
+@lru_cache(maxsize=1024)
+def _lock_key(*parts: str) -> int:
+    return int.from_bytes(blake2b(_json(parts).encode(), digest_size=8).digest(), signed=True)
+
+
+def _tag(job: Job) -> str:
+    return f"potatoq job {job.seq} claim {job.claim}"
+
+
+def _sqlstate(error: DBAPIError) -> str | None:
+    return getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
+
+
+def _is_readable(socket: int) -> bool:
+    if not hasattr(select, "poll"):  # Windows; elsewhere `select` fails on high descriptors
+        return bool(select.select([socket], [], [], 0)[0])
+    poller = select.poll()
+    poller.register(socket, select.POLLIN)
+    return bool(poller.poll(0))

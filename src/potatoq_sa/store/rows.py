@@ -1,0 +1,80 @@
+"""Between rows of the jobs table and the model's values."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Row
+
+from potatoq_sa.model.job import Job, Keys, NewJob, Route, Stream
+from potatoq_sa.store.clock import now
+from potatoq_sa.store.tables import jobs
+
+NO_KEYS = Keys()
+KEY_NAMES = Keys.__struct_fields__
+STREAM_COLUMNS = tuple(jobs.c[name] for name in Stream._fields)
+
+JOB_COLUMNS = (
+    *STREAM_COLUMNS,
+    *jobs.c["seq", "id", "payload", "claim", "retries", "crashes", "losses", "meta", "input"],
+    (jobs.c.expires_at < now()).label("expired"),
+    *jobs.c[KEY_NAMES],
+)
+"""What `job_from` reads. Select any further columns after these."""
+
+
+def stream_from(row: Row[Any]) -> Stream:
+    """From a row that begins with `STREAM_COLUMNS`."""
+    app, queue, task, route, priority = row[:5]
+    return Stream(app, queue, task, Route(route), priority)
+
+
+def job_from(row: Row[Any], stream: Stream | None = None) -> Job:
+    seq, id, payload, claim, retries, crashes, losses, meta, input, expired, *keys = row[5:19]
+    return Job(
+        seq,
+        id,
+        payload,
+        stream or stream_from(row),
+        claim or 0,
+        retries,
+        crashes,
+        losses,
+        meta,
+        input,
+        bool(expired),
+        None if keys[0] is None else Keys(*keys),
+    )
+
+
+def key_values(keys: Keys | None) -> dict[str, str | None]:
+    return {name: getattr(keys or NO_KEYS, name) for name in KEY_NAMES}
+
+
+def split_time(time: float | datetime | None) -> tuple[datetime | None, float | None]:
+    """As an instant or as seconds from now, whichever it is."""
+    return (time, None) if isinstance(time, datetime) else (None, time)
+
+
+def insert_values(job: NewJob) -> dict[str, Any]:
+    app, queue, task, route, priority = job.stream
+    due_at, due_in = split_time(job.run_at)
+    expiry_at, expiry_in = split_time(job.expires_at)
+    return {
+        "app": app,
+        "queue": queue,
+        "task": task,
+        "route": int(route),
+        "priority": priority,
+        "id": job.id,
+        "payload": job.payload,
+        "state": job.state.value,
+        "meta": job.meta,
+        "workflow": job.workflow,
+        "after_id": job.after_id,
+        "pending": job.pending,
+        "due_at": due_at,
+        "due_in": due_in or 0.0,
+        "expiry_at": expiry_at,
+        "expiry_in": expiry_in,
+        **key_values(job.keys),
+    }
