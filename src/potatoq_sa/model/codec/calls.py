@@ -16,6 +16,7 @@ from potatoq_sa.model.exceptions import EncodeError, MalformedPayload, UnknownAr
 
 _SCALARS = frozenset({NoneType, bool, int, float, str})
 _MAX_SHAPES = 1024
+_EXAMPLE = '{"args": [...], "kwargs": {...}}'
 
 # The keywords of a call, if it has any, then the type of each argument.
 Shape = tuple[Any, ...]
@@ -56,7 +57,7 @@ class Codec:
         self._read_as_is: set[Shape] = set()
         self.parameters: tuple[str, ...] = self._parameters.names
 
-    def encode_call(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> str:
+    def encode_call(self, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> str:
         if type(args) is not tuple or type(kwargs) is not dict:
             args, kwargs = self._normalised(args, kwargs)
         shape = _shape(args, kwargs) if kwargs else (*map(type, args),)
@@ -89,7 +90,7 @@ class Codec:
             raise EncodeError(f"{error} (This is the call at index {len(payloads)}.)") from error.__cause__
         return payloads
 
-    def encode_partial(self, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> str:
+    def encode_partial(self, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> str:
         """Encode a workflow step, whose first argument will be the result of the step before."""
         args, kwargs = self._normalised(args, kwargs)
         slots = self._slots_for_encoding(len(args) + 1, kwargs, "the call, with the previous result first,")
@@ -101,15 +102,14 @@ class Codec:
             call = _parse_call(payload)
         except (ValueError, TypeError, msgspec.DecodeError, RecursionError) as error:
             raise MalformedPayload(
-                f'{self._task_name}: the payload is not JSON like {{"args": [...], "kwargs": {{...}}}}: {error}'
+                f"{self._task_name}: the payload is not JSON like {_EXAMPLE}: {error}"
             ) from None
-        args: Sequence[Any] = call.args
-        kwargs = call.kwargs
+        args, kwargs = call.args, call.kwargs
         if QUOTED_TAG in payload:
-            args = untag_stored(list(args))
+            args = tuple(map(untag_stored, args))
             kwargs = {name: untag_stored(value) for name, value in kwargs.items()}
         if first is not None:
-            args = [decode_value(first), *args]
+            args = (decode_value(first), *args)
         shape = _shape(args, kwargs) if kwargs else (*map(type, args),)
         if shape in self._read_as_is:
             return args, kwargs
@@ -192,7 +192,7 @@ class Codec:
             raise MalformedPayload(f"{self._task_name}: the payload is nested too deeply.") from None
         if _all_pass(slots, values) and len(self._read_as_is) < _MAX_SHAPES:
             self._read_as_is.add(shape)
-        return built[: len(args)], dict(zip(kwargs, built[len(args) :], strict=True))
+        return tuple(built[: len(args)]), dict(zip(kwargs, built[len(args) :], strict=True))
 
     def _argument(self, name: str) -> str:
         return f"{self._task_name}: argument {name!r}"
