@@ -6,7 +6,7 @@ from tests.servers.server import Server, find_program
 class PgBouncer(Server):
     """Pools every database of `postgres` in transaction mode. Keywords are PgBouncer settings."""
 
-    stop_signal = signal.SIGQUIT  # the one signal that means "now" in every release
+    stop_signal = signal.SIGKILL  # it has nothing to save, and its gentler signals differ between releases
     refuses_root = True
 
     def __init__(self, postgres, **settings):
