@@ -49,7 +49,8 @@ def propose_steps(context: AutogenContext, upgrade_ops: UpgradeOps) -> None:
             if history := context.migration_context.script:
                 step = min(step, pinned_step(history, upgrade_ops.upgrade_token, migration.uses))
             if step < len(STEPS):
-                upgrade_ops.ops.insert(0, MoveOp(step, len(STEPS), schema))
+                # Last, so that a downgrade refuses before it has dropped any of the user's tables.
+                upgrade_ops.ops.append(MoveOp(step, len(STEPS), schema))
 
 
 def hide_our_tables(context: AutogenContext) -> None:

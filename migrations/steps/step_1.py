@@ -129,6 +129,7 @@ def _tables(schema: str | None, spelling: _Spelling) -> list[Table]:
         Column("crashes", SmallInteger, nullable=False, server_default=text("0")),
         Column("losses", SmallInteger, nullable=False, server_default=text("0")),
         Column("revoking", Boolean, nullable=False, server_default=false()),
+        Column("terminating", Boolean, nullable=False, server_default=false()),
         Column("state", word, nullable=False, server_default="ready"),
         Column("app", short_name, nullable=False, server_default=""),
         Column("queue", short_name, nullable=False, server_default=""),

@@ -1,5 +1,4 @@
 from tests.servers.server import Server, find_program, free_port
-from tests.waiting import wait_until
 
 
 class _PortMapper(Server):
@@ -59,10 +58,6 @@ class RabbitMQ(Server):
         self.command()  # so that a machine without RabbitMQ reports that, not epmd
         self._port_mapper.start()
         return super().start()
-
-    def stop(self):
-        super().stop()
-        wait_until(lambda: not self.answers())
 
     def close(self):
         super().close()

@@ -159,6 +159,7 @@ class Server:
 
 def _has_ended(process):
     try:
-        return process.status() == psutil.STATUS_ZOMBIE
+        # A zombie's other threads may still hold its sockets.
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:
         return True
