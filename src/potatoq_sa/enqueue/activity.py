@@ -1,0 +1,113 @@
+"""What each open transaction has done so far. Importing this module starts the listening.
+
+These are dialect events: any connection event would slow down every statement of its engine.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet, ref
+
+from sqlalchemy import Connection, Engine, Transaction, event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.orm import Session
+
+from potatoq_sa.enqueue import recent
+from potatoq_sa.enqueue.effects import Effect, effect_of
+from potatoq_sa.enqueue.ending import Ending
+from potatoq_sa.enqueue.internals import asks_for_row_locks
+
+_USER = "_potatoq_user"
+_USER_WROTE = "_potatoq_user_wrote"
+_ON_WRITE = "_potatoq_on_write"
+
+_wrote: WeakSet[Transaction] = WeakSet()
+_read_only: WeakSet[Transaction] = WeakSet()
+_met_error: WeakSet[Transaction] = WeakSet()
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.sqlite_writers: WeakSet[Ending] = WeakSet()
+
+
+this_thread = _ThreadState()
+
+
+def has_written(transaction: Transaction | None) -> bool:
+    return transaction in _wrote
+
+
+def met_error(transaction: Transaction | None) -> bool:
+    return transaction in _met_error
+
+
+def is_read_only(connection: Connection) -> bool:
+    by_option = connection.get_execution_options().get("postgresql_readonly", False)
+    return by_option or connection.get_transaction() in _read_only
+
+
+def note_user(connection: Connection, session: ref[Session], *, begins: bool = False) -> None:
+    """Statements on this connection now count as a use of that session."""
+    notes = connection.__dict__
+    notes[_USER] = session
+    if begins:
+        notes[_ON_WRITE] = None
+        notes[_USER_WROTE] = False
+
+
+def session_has_written(connection: Connection) -> bool:
+    """Unlike `has_written`, this leaves out what an outer transaction wrote before the session joined it."""
+    return bool(vars(connection).get(_USER_WROTE))
+
+
+def on_next_write(connection: Connection, callback: Callable[[], None]) -> None:
+    vars(connection)[_ON_WRITE] = callback
+
+
+def _see_statement(cursor: Any, sql: str, *rest: Any) -> None:
+    """This runs for every statement of the process: keep the path of a read short."""
+    context = rest[-1]
+    connection = context.root_connection
+    if (session := connection.__dict__.get(_USER)) is not None:
+        recent.touch(session)
+    effect = Effect.WRITES if context.is_crud else effect_of(sql)
+    if effect is not None:
+        _note(connection, effect)
+    elif asks_for_row_locks(context.invoked_statement):  # SQLite's SQL doesn't show it
+        _note_write(connection)
+
+
+def _note(connection: Connection, effect: Effect) -> None:
+    if effect is Effect.FORBIDS_WRITES:
+        _add(_read_only, connection)
+        return
+    if connection.dialect.name == "sqlite":
+        # Hook its end now. When a job comes to need that, another task's COMMIT may be under way.
+        ending = Ending.of(connection)
+        ending.wants_lock = True
+        this_thread.sqlite_writers.add(ending)
+    if effect is Effect.WRITES:
+        _note_write(connection)
+
+
+def _note_write(connection: Connection) -> None:
+    _add(_wrote, connection)
+    vars(connection)[_USER_WROTE] = True
+    if (callback := vars(connection).pop(_ON_WRITE, None)) is not None:
+        callback()
+
+
+def _see_error(context: ExceptionContext) -> None:
+    if context.connection is not None:
+        _add(_met_error, context.connection)
+
+
+def _add(transactions: WeakSet[Transaction], connection: Connection) -> None:
+    if (transaction := connection.get_transaction()) is not None:
+        transactions.add(transaction)
+
+
+for _name in ("do_execute", "do_executemany", "do_execute_no_params"):
+    event.listen(Engine, _name, _see_statement, insert=True)
+event.listen(Engine, "handle_error", _see_error, insert=True)

@@ -1,0 +1,41 @@
+"""SQLite has one write lock. Waiting for it is a deadlock if the waiter is the one who must release it."""
+
+from sqlalchemy import Connection
+
+from potatoq_sa.enqueue import activity, recent
+from potatoq_sa.enqueue.ending import Ending
+from potatoq_sa.enqueue.internals import is_autocommit, links_of
+from potatoq_sa.enqueue.parcel import Parcel
+
+
+def blocker_of(parcel: Parcel, *, besides: Connection | None = None) -> Ending | None:
+    """The transaction of this thread, loop or request that has the lock which the parcel needs."""
+    for ending in _nearby_writers():
+        connection = ending.connection
+        if ending.over or not ending.wants_lock or connection is besides or not _may_have_lock(connection):
+            continue
+        database = parcel.database
+        if database is not None and database.dialect.single_writer and database.is_same(connection):
+            return ending
+    return None
+
+
+def has_begun(connection: Connection) -> bool:
+    """Whether SQLite itself is in a transaction. Its driver puts BEGIN off until the first write."""
+    return bool(getattr(connection.connection.driver_connection, "in_transaction", False))
+
+
+def _nearby_writers() -> list[Ending]:
+    writers = list(activity.this_thread.sqlite_writers)
+    # A request's session may have written on another thread of a pool.
+    for session in recent.sessions():
+        if (root := session.get_transaction()) is not None:
+            writers += filter(None, (Ending.existing(link.connection) for link in links_of(root)))
+    return writers
+
+
+def _may_have_lock(connection: Connection) -> bool:
+    if connection.closed or connection.invalidated:
+        return False
+    # Another task's first write may still be on its way to the driver's thread.
+    return has_begun(connection) or (connection.dialect.is_async and not is_autocommit(connection))
