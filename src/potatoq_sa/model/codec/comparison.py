@@ -1,16 +1,20 @@
 """Compare a value with what a worker would get. `==` alone takes True for 1 and a StrEnum for its text."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
 from potatoq_sa.model.codec.bounds import Refusal
-from potatoq_sa.model.codec.records import is_pydantic_model, record_fields
+from potatoq_sa.model.codec.pydantic_models import is_model
+from potatoq_sa.model.codec.records import record_fields, type_of
+
+_EXACT = frozenset({str, int, bool, float, type(None)})
 
 
 def require_same(sent: Any, arrived: Any) -> None:
     if sent is arrived:
         return
-    kind = type(sent)
+    kind = type_of(sent)
     if kind is not type(arrived):
         raise Refusal(
             f"is of type {kind.__name__}, but would arrive as {type(arrived).__name__}. "
@@ -19,12 +23,10 @@ def require_same(sent: Any, arrived: Any) -> None:
     if kind in (list, tuple, dict, set, frozenset) and len(sent) != len(arrived):
         raise _changed(kind)
     if kind is dict:
-        for (key, item), (arrived_key, arrived_item) in zip(sent.items(), arrived.items(), strict=True):
-            _require_same_at(key, key, arrived_key)
-            _require_same_at(key, item, arrived_item)
+        _require_each(sent, sent, arrived)
+        _require_each(sent, sent.values(), arrived.values())
     elif kind is list or kind is tuple:
-        for index, item in enumerate(sent):
-            _require_same_at(index, item, arrived[index])
+        _require_each(range(len(sent)), sent, arrived)
     elif kind is set or kind is frozenset:
         twins = {item: item for item in arrived}
         for item in sent:
@@ -34,21 +36,30 @@ def require_same(sent: Any, arrived: Any) -> None:
     elif kind is float or kind is Decimal:
         if str(sent) != str(arrived):  # NaN equals nothing, not even itself
             raise _changed(kind)
-    elif (fields := record_fields(kind)) is not None:
-        for name, _ in fields:
-            _require_same_at(name, getattr(sent, name), getattr(arrived, name))
+    elif (fields := record_fields(type_of(sent))) is not None:
+        _require_fields([field.name for field in fields], sent, arrived)
+    elif is_model(kind):
+        # Pydantic doesn't validate defaults, so the 0 of `x: float = 0` only has to arrive equal.
+        _require_fields([name for name in vars(sent) if name in sent.model_fields_set], sent, arrived)
+        require_same(sent.model_extra, arrived.model_extra)
+        if sent != arrived:
+            raise _changed(kind)
     elif sent != arrived:
-        if is_pydantic_model(kind):
-            for name, item in sent:
-                _require_same_at(name, item, getattr(arrived, name, None))
         raise _changed(kind)
 
 
-def _require_same_at(place: object, sent: Any, arrived: Any) -> None:
-    try:
-        require_same(sent, arrived)
-    except Refusal as refusal:
-        raise refusal.inside(f"[{place!r:.40}]") from None
+def _require_fields(names: list[str], sent: object, arrived: object) -> None:
+    _require_each(names, [getattr(sent, name) for name in names], [getattr(arrived, name) for name in names])
+
+
+def _require_each(places: Iterable[object], sent: Iterable[Any], arrived: Iterable[Any]) -> None:
+    for place, one, other in zip(places, sent, arrived, strict=True):
+        if type(one) in _EXACT and type(one) is type(other) and one == other:
+            continue
+        try:
+            require_same(one, other)
+        except Refusal as refusal:
+            raise refusal.inside(f"[{place!r:.40}]") from None
 
 
 def _changed(kind: type) -> Refusal:

@@ -8,7 +8,8 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from potatoq_sa.model.codec.records import is_pydantic_model, record_fields
+from potatoq_sa.model.codec.pydantic_models import is_model
+from potatoq_sa.model.codec.records import record_fields
 from potatoq_sa.model.codec.values import to_json
 
 
@@ -30,10 +31,12 @@ def canonical(value: Any) -> str:
     if isinstance(value, dict):
         return _object(value.items())
     kind: Any = type(value)
-    if is_pydantic_model(kind):
+    if is_model(kind):
         return _object(value)
     if (fields := record_fields(kind)) is not None:
         return _object((name, getattr(value, name)) for name, _ in fields)
+    if hasattr(value, "get_secret_value"):  # its text is the same mask for every secret
+        return canonical(value.get_secret_value())
     # A sentinel default, or a type that only pydantic builds. The inherited repr holds an address.
     return to_json(kind.__name__ if kind.__repr__ is object.__repr__ else str(value)).decode()
 

@@ -16,9 +16,9 @@ from uuid import UUID
 import msgspec
 
 from potatoq_sa.model.codec.annotations import field_annotations, resolve
-from potatoq_sa.model.codec.bounds import Bounds, Refusal
-from potatoq_sa.model.codec.records import is_mapped, is_pydantic_model, record_fields
-from potatoq_sa.model.codec.wire import plain_size
+from potatoq_sa.model.codec.bounds import Refusal
+from potatoq_sa.model.codec.pydantic_models import is_model, read_model, validation_summary
+from potatoq_sa.model.codec.records import is_mapped, record_fields
 
 
 class Reader(NamedTuple):
@@ -34,7 +34,8 @@ class Reader(NamedTuple):
         except (Refusal, RecursionError):
             raise
         except Exception as error:  # a constructor or validator said no
-            raise Refusal(f"is not a valid {self.label}: {_reason(error)}") from error
+            reason = validation_summary(error) or f"{error!s:.200}"
+            raise Refusal(f"is not a valid {self.label}: {reason}") from error
         if built is NotImplemented:
             found = "None" if value is None else f"of type {type(value).__name__}"
             raise Refusal(f"is {found}, but is annotated {self.label}. {self._advice(value)}")
@@ -125,8 +126,8 @@ def _instance(cls: Any, arguments: tuple[Any, ...]) -> Reader:
         return Reader(label, partial(_read_textual, cls), frozenset({cls}))
     if issubclass(cls, Enum | PurePath):
         return Reader(label, cls)
-    if is_pydantic_model(cls):
-        return Reader(label, partial(_read_model, cls))
+    if is_model(cls):
+        return Reader(label, partial(read_model, cls))
     if issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
         return Reader(label, partial(_read_typed_dict, _field_readers(cls, arguments)))
     if record_fields(cls) is not None:
@@ -240,13 +241,6 @@ def _read_textual(cls: type, value: Any) -> Any:
     return msgspec.convert(value, cls) if type(value) is str else NotImplemented
 
 
-def _read_model(cls: Any, value: Any) -> Any:
-    # A strict model takes a date as text only from JSON, and JSON would turn tagged bytes into text.
-    if plain_size(value, Bounds(sys.maxsize)) is None:
-        return cls.model_validate(value)
-    return cls.model_validate_json(msgspec.json.encode(value))
-
-
 def _read_typed_dict(readers: Callable[[], dict[str, Reader]], value: Any) -> Any:
     if type(value) is not dict:
         return NotImplemented
@@ -268,10 +262,3 @@ def _read_record(cls: Any, readers: Callable[[], dict[str, Reader]], value: Any)
         if not keywords[name]:
             object.__setattr__(record, name, item)
     return record
-
-
-def _reason(error: Any) -> str:
-    if type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors"):
-        first = error.errors()[0]  # its own text would quote the input, which may be a secret
-        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
-    return f"{error!s:.200}"

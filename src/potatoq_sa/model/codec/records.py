@@ -1,9 +1,9 @@
-"""Recognise classes with named fields, without importing the libraries that define them."""
+"""Recognise users' classes, without importing the libraries that define them."""
 
 import dataclasses
-import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import msgspec
 
@@ -27,9 +27,10 @@ def record_fields(cls: Any) -> tuple[Field, ...] | None:
     return None
 
 
-def is_pydantic_model(cls: type) -> bool:
-    pydantic = sys.modules.get("pydantic.main")
-    return issubclass(cls, getattr(pydantic, "BaseModel", ())) and hasattr(cls, "model_dump")
+def type_of(value: object) -> Any:
+    """The type that must arrive. asyncpg reads every UUID column into a private subclass."""
+    kind = type(value)
+    return UUID if kind.__module__.startswith("asyncpg.") and issubclass(kind, UUID) else kind
 
 
 def is_mapped(cls: type) -> bool:

@@ -23,6 +23,10 @@ def encode_as(reader: Reader, value: object, what: str, bounds: Bounds, name: st
         raise EncodeError(refusal.about(what)) from refusal.__cause__
     except RecursionError:
         raise EncodeError(bounds.too_deep().about(what)) from None
+    except MalformedPayload:
+        raise EncodeError(
+            f"{what} has a key or set member that can't be rebuilt. Use a list instead."
+        ) from None
     except UnicodeEncodeError:
         raise EncodeError(f"{what} holds a lone surrogate, which is not valid text. Pass bytes.") from None
     except Exception as error:  # from the value's own serializer, property or __eq__

@@ -7,13 +7,14 @@ from pathlib import PurePath
 from typing import Any
 
 from potatoq_sa.model.codec.bounds import Bounds, Refusal
-from potatoq_sa.model.codec.records import is_mapped, is_pydantic_model, record_fields
+from potatoq_sa.model.codec.pydantic_models import dump_model, is_model
+from potatoq_sa.model.codec.records import is_mapped, record_fields, type_of
 from potatoq_sa.model.codec.tags import TAG, WRITE, tagged
 
 # Python refuses to read or write an int of more than 4,300 decimal digits.
 MAX_DIGITS = 4000
 _MAX_INT_BITS = 3 * MAX_DIGITS
-_BUILTINS = (dict, list, tuple, set, frozenset, str, bytes, int, float)
+_BUILTINS = (dict, list, tuple, set, frozenset, str, *WRITE)
 
 
 def plain_size(value: object, bounds: Bounds) -> int | None:
@@ -76,7 +77,9 @@ class Writer:
         if kind in (list, tuple, set, frozenset):
             depth = self._descend(depth)
             items = [self.write(item, depth) for item in value]
-            return items if kind is list else tagged(kind, items)
+            # A record is read back as a dict, which no set can hold: the annotation makes that set.
+            as_list = kind is list or (kind is not tuple and any(map(_is_record, items)))
+            return items if as_list else tagged(kind, items)
         if kind is dict:
             return self._write_dict(value, self._descend(depth))
         return self._write_object(value, depth)
@@ -91,7 +94,9 @@ class Writer:
 
     def _write_object(self, value: Any, depth: int) -> object:
         """Write only the content: a payload never names a class, so an annotation must."""
-        kind: Any = type(value)
+        kind = type_of(value)
+        if kind in WRITE:
+            return tagged(kind, WRITE[kind](value))
         if is_mapped(kind):
             fix = f"{self._name}.id" if self._name and not depth else "its id"
             raise Refusal(
@@ -101,13 +106,13 @@ class Writer:
             return self.write(value.value, depth)
         if isinstance(value, PurePath):
             return self.write(str(value), depth)
-        if is_pydantic_model(kind):
-            content = _dump_model(value)
+        if is_model(kind):
+            content = dump_model(value)
             return content if self.is_plain(content, depth) else self.write(content, depth)
         if (fields := record_fields(kind)) is not None:
             return self.write({field.name: getattr(value, field.name) for field in fields}, depth)
         builtin = next((base for base in _BUILTINS if isinstance(value, base)), None)
-        fix = f"Convert it with {builtin.__name__}()" if builtin else "Pass plain data or a dataclass"
+        fix = f"Convert it to a plain {builtin.__name__}" if builtin else "Pass plain data or a dataclass"
         raise Refusal(f"{_verb(depth)} a value of type {kind.__name__}, which can't be queued. {fix}.")
 
     def _descend(self, depth: int) -> int:
@@ -125,5 +130,5 @@ def _verb(depth: int) -> str:
     return "holds" if depth else "is"
 
 
-def _dump_model(model: Any) -> object:
-    return model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+def _is_record(written: object) -> bool:
+    return type(written) is dict and TAG not in written
