@@ -10,10 +10,17 @@ import nox
 nox.options.default_venv_backend = "uv|venv"
 nox.options.reuse_venv = "yes"
 nox.options.error_on_missing_interpreters = True
+nox.options.download_python = "never"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 EXTRAS = ",".join(PROJECT["project"]["optional-dependencies"])
 SHOP = "examples/flask_shop"
+
+
+def _python(version):
+    """pyenv's shims fail for a version that is installed but not selected, so look behind them."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    return str(max(pyenv.glob(f"versions/{version}.*/bin/python"), default=version))
 
 
 @nox.session
@@ -32,9 +39,11 @@ def lint(session):
 
 
 @nox.session
-@nox.parametrize("python,sqlalchemy", [("3.11", "2.0"), ("3.13", "2.1")])
+@nox.parametrize(
+    "python,sqlalchemy", [(_python("3.11"), "2.0"), (_python("3.13"), "2.1")], ids=["oldest", "newest"]
+)
 def matrix(session, sqlalchemy):
-    """Run pytest on this Python and SQLAlchemy."""
+    """Run pytest on Python 3.11 with SQLAlchemy 2.0, and on 3.13 with 2.1."""
     _install(session, "test", also=[f"sqlalchemy=={sqlalchemy}.*"])
     _pytest(session)
 
@@ -54,7 +63,7 @@ def chaos(session):
     session.run("python", "-m", "tests.chaos", *session.posargs, interrupt_timeout=30)
 
 
-@nox.session(python="3.13")
+@nox.session(python=_python("3.13"))
 def bench(session):
     """Run the benchmarks."""
     _install(session, "test")
@@ -78,7 +87,7 @@ def _lint(session):
         for package, folder in PROJECT["tool"]["setuptools"]["package-dir"].items():
             shutil.copytree(folder, Path(installed, *package.split(".")))
         with session.chdir(installed):
-            session.run("lint-imports", "--no-cache", "--config", str(config))
+            session.run("lint-imports", "--no-cache", "--no-logo", str(config))
 
 
 def _pytest(session):
