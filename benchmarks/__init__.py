@@ -1,0 +1,1 @@
+"""Benchmarks of potatoq_sa and its peers. See README.md in this folder."""

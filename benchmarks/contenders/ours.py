@@ -1,0 +1,135 @@
+"""potatoq_sa, through its public API and with its default settings."""
+
+import asyncio
+import time
+from functools import cache
+from typing import Any
+
+from sqlalchemy import create_engine, text
+from sqlalchemy.orm import Session, sessionmaker
+
+import potatoq_sa
+from benchmarks import starts
+from benchmarks.contenders import INSERT_ORDER
+from benchmarks.race import Race
+from benchmarks.trial import current
+
+trial = current()
+UNFINISHED = "SELECT 1 FROM potatoq_jobs"
+SLOTS = 1000  # as many as pgqueuer gets
+RATE = 200
+
+broker: dict[str, Any] = {"broker": trial.broker} if trial.broker else {}
+app = potatoq_sa.Potatoq("bench", database=trial.database, **broker)
+
+
+@app.task
+async def noop(number: int) -> None:
+    starts.record(number)
+
+
+@app.task
+def noop_sync(number: int) -> None:
+    starts.record(number)
+
+
+@app.task
+async def gather(results: list[None], number: int) -> None:
+    starts.record(number)
+
+
+if trial.scenario.startswith("limits"):
+
+    @app.task(concurrency=potatoq_sa.Limit(1, per="key"))
+    async def keyed(number: int, key: int) -> None:
+        starts.record(number)
+
+    @app.task(rate_limit=f"{RATE}/s")
+    async def rated(number: int) -> None:
+        starts.record(number)
+
+    @app.task(concurrency=1)
+    async def blocked(number: int) -> None:
+        await asyncio.Event().wait()
+
+
+if trial.scenario == "schedule-tick":
+
+    @app.task(bind=True)
+    async def tick(self: Any, log: str) -> None:
+        late = time.time() - self.request.scheduled_at.timestamp()
+        with open(log, "a") as file:
+            print(late, file=file)
+
+
+if trial.scenario == "http":
+    from benchmarks import slow_http
+
+    @app.task
+    async def fetch(number: int) -> None:
+        await slow_http.call(number)
+
+
+def install() -> None:
+    app.migrate()
+
+
+def workers(task: str, processes: int = 2) -> list[list[str]]:
+    flags = [] if task == "noop_sync" else ["--processes", str(processes), "-c", str(SLOTS)]
+    return [["-m", "potatoq_sa.worker", "-A", f"{__name__}:app", *flags]]
+
+
+@cache
+def sessions(bound: bool = True) -> sessionmaker[Session]:
+    factory = sessionmaker(create_engine(trial.sqlalchemy_url, pool_size=32))
+    if bound:
+        potatoq_sa.bind_session(factory)
+    return factory
+
+
+def enqueue_each(task: str, numbers: range) -> None:
+    delay = globals()[task].delay
+    for number in numbers:
+        if trial.options.get("row"):
+            with sessions().begin():
+                delay(number)
+        else:
+            delay(number)
+
+
+def enqueue_many(task: str, numbers: range) -> None:
+    calls = [(number,) for number in numbers]
+    if trial.options.get("row"):
+        with sessions().begin():
+            globals()[task].delay_many(calls)
+    else:
+        globals()[task].delay_many(calls)
+
+
+def enqueue_keyed(numbers: range, keys: int) -> None:
+    keyed.delay_many([(number, number % keys) for number in numbers])
+
+
+def enqueue_chord(members: range, last: int) -> None:
+    potatoq_sa.chord([noop.s(number) for number in members], gather.s(last)).apply_async()
+
+
+def enqueue_chain(numbers: range) -> None:
+    potatoq_sa.chain(*(noop.si(number) for number in numbers)).apply_async()
+
+
+def unfinished_in_redis(client: Any) -> bool:
+    streams = client.scan_iter(_type="stream", count=1000)
+    return any(group["pending"] for stream in streams for group in client.xinfo_groups(stream))
+
+
+def commit_orders(clients: int, race: Race) -> None:
+    factory, insert, with_job = sessions(), text(INSERT_ORDER), trial.options.get("with_job", True)
+
+    def commit() -> None:
+        with factory.begin() as session:
+            session.execute(insert)
+            if with_job:
+                noop.delay(0)
+
+    race.run_threads([commit] * clients)

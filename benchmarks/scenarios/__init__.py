@@ -1,0 +1,1 @@
+"""The measurements. Each runs in its contender's interpreter and returns figures by unit."""
