@@ -61,7 +61,7 @@ def session_has_written(connection: Connection) -> bool:
     return bool(vars(connection).get(_USER_WROTE))
 
 
-def on_next_write(connection: Connection, callback: Callable[[], None]) -> None:
+def on_next_write(connection: Connection, callback: Callable[[], None] | None) -> None:
     vars(connection)[_ON_WRITE] = callback
 
 

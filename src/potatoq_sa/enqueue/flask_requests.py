@@ -1,4 +1,4 @@
-"""A server's thread outlives its requests. A session that one of them leaked must not hold the next one's jobs."""
+"""A thread outlives its requests. A session that one of them leaked must not hold the next one's jobs."""
 
 from contextvars import ContextVar
 from types import ModuleType

@@ -55,7 +55,7 @@ def adds_or_deletes(session: Session) -> bool:
 
 
 def added_objects(session: Session) -> Iterator[Any]:
-    return reversed(tuple(session._new.values()))
+    yield from reversed(tuple(session._new.values()))
 
 
 def modified_objects(session: Session) -> Iterator[object]:

@@ -59,6 +59,7 @@ def wake_before_commit(connection: Connection, parcels: Sequence[Parcel]) -> Non
 def _write(connection: Connection, parcels: Sequence[Parcel], *, wake: bool) -> None:
     if activity.is_read_only(connection):
         return
+    activity.on_next_write(connection, None)  # ours doesn't count
     by_database: dict[Database, list[Parcel]] = {}
     for parcel in parcels:
         if not parcel.written and (database := parcel.database) is not None:

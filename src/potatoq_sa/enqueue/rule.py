@@ -136,7 +136,7 @@ def _outer_transaction(sessions: Sequence[Session]) -> tuple[Session | None, Con
 
 
 def _send_into_outer(session: Session | None, connection: Connection, parcel: Parcel) -> None:
-    """The session has nothing to lose, but what it committed earlier is still part of an outer transaction."""
+    """The session has nothing to lose, but what it committed earlier is part of an outer transaction."""
     parcel.locate()
     ConnectionHold.of(connection).add(parcel)
     root = None if session is None else session.get_transaction()

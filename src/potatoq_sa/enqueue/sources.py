@@ -73,7 +73,7 @@ def bind_session(source: S) -> S:
         given = factory.__name__ if isinstance(factory, type) else f"a {type(factory).__name__} object"
         raise ConfigurationError(
             f"bind_session() needs what makes your sessions, not {given}. Pass a sessionmaker, "
-            "async_sessionmaker, scoped_session, Session or AsyncSession class, or Flask-SQLAlchemy's db.session."
+            "async_sessionmaker, scoped_session (such as db.session), or Session or AsyncSession class."
         )
     if isinstance(source, scoped_session | async_scoped_session) and source not in scopes:
         scopes.append(source)
@@ -108,13 +108,11 @@ def open_session(*, asynchronous: bool) -> Session | AsyncSession | None:
     for source in bound:
         if issubclass(source.session_class, AsyncSession) != asynchronous:
             continue
-        session: Session | AsyncSession
+        make: Callable[..., Session | AsyncSession] = source.factory
         if source.learned_bind is not None:
-            session = source.factory(bind=source.learned_bind)
-            return session
+            return make(bind=source.learned_bind)
         if not isinstance(source.factory, type):
-            session = source.factory()
-            return session
+            return make()
     return None
 
 
@@ -123,7 +121,7 @@ def _watch_sessions_of(factory: Any) -> Source:
     made_so_far = factory if isinstance(factory, type) else factory.class_
     if isinstance(factory, async_sessionmaker):  # unlike a sessionmaker, it has no class of its own
         factory.class_ = type(made_so_far.__name__, (made_so_far,), {})
-    session_class = factory if isinstance(factory, type) else factory.class_
+    session_class: Any = factory if isinstance(factory, type) else factory.class_
     construct = session_class.__init__
     source = Source(factory, session_class, partial(setattr, session_class, "__init__", construct))
 

@@ -1,6 +1,8 @@
 """SQLite has one write lock. Waiting for it is a deadlock if the waiter is the one who must release it."""
 
-from sqlalchemy import Connection
+import os
+
+from sqlalchemy import URL, Connection
 
 from potatoq_sa.enqueue import activity, recent
 from potatoq_sa.enqueue.ending import Ending
@@ -15,7 +17,10 @@ def blocker_of(parcel: Parcel, *, besides: Connection | None = None) -> Ending |
         if ending.over or not ending.wants_lock or connection is besides or not _may_have_lock(connection):
             continue
         database = parcel.database
-        if database is not None and database.dialect.single_writer and database.is_same(connection):
+        if database is None or not database.dialect.single_writer:
+            return None
+        # By name: a probe would need a connection that another task may be in the middle of using.
+        if _file_of(connection.engine.url) == _file_of(database.url):
             return ending
     return None
 
@@ -23,6 +28,10 @@ def blocker_of(parcel: Parcel, *, besides: Connection | None = None) -> Ending |
 def has_begun(connection: Connection) -> bool:
     """Whether SQLite itself is in a transaction. Its driver puts BEGIN off until the first write."""
     return bool(getattr(connection.connection.driver_connection, "in_transaction", False))
+
+
+def _file_of(url: URL) -> str:
+    return os.path.realpath((url.database or "").removeprefix("file:"))
 
 
 def _nearby_writers() -> list[Ending]:
