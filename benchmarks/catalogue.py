@@ -116,7 +116,7 @@ _LIMITS = [
         "limits-keys",
         "Drain jobs that run one at a time for each key, ten jobs to a key",
         "drain.keyed",
-        [_ours(100_000), *_peers(procrastinate=1500)],
+        [_ours(100_000), *_peers(procrastinate=1000)],
         timeout=120,
     ),
     Scenario("limits-rate", "Use of a rate limit of 200/s", "costs.rate_limit", [_ours(1000)]),
@@ -150,7 +150,8 @@ _WORKFLOWS = [
         "workflow-chain",
         "A chain of no-op steps (Celery on Redis, the rest on PostgreSQL)",
         "workflows.chain",
-        [_ours(1000), *_peers(potatoq=200), *_peers("redis", celery=200)],
+        # potatoq nests its steps, and 200 are too deep for it.
+        [_ours(1000), *_peers(potatoq=50), *_peers("redis", celery=200)],
     ),
 ]
 

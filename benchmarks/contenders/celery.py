@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from celery import Celery, chain, chord
+from celery import Celery, chain, chord, signals
 
 from benchmarks import starts
 from benchmarks.trial import current
@@ -26,6 +26,12 @@ def noop(number: int) -> None:
 @app.task
 def gather(results: list[None], number: int) -> None:
     starts.record(number)
+
+
+@signals.worker_ready.connect
+def keep_awake(sender: Any, **details: Any) -> None:
+    """A solo worker holds its last acknowledgement until its loop next wakes, which can take seconds."""
+    sender.timer.call_repeatedly(0.02, lambda: None)
 
 
 def install() -> None:
