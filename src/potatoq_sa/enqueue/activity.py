@@ -4,7 +4,8 @@ These are dialect events: any connection event would slow down every statement o
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet, ref
 
@@ -61,8 +62,19 @@ def session_has_written(connection: Connection) -> bool:
     return bool(vars(connection).get(_USER_WROTE))
 
 
-def on_next_write(connection: Connection, callback: Callable[[], None] | None) -> None:
+def on_next_write(connection: Connection, callback: Callable[[], None]) -> None:
     vars(connection)[_ON_WRITE] = callback
+
+
+@contextmanager
+def unnoticed(connection: Connection) -> Iterator[None]:
+    """Our own writes must not make it look as if the user's session had written."""
+    notes = vars(connection)
+    before = {name: notes.pop(name, None) for name in (_USER, _USER_WROTE, _ON_WRITE)}
+    try:
+        yield
+    finally:
+        notes.update(before)
 
 
 def _see_statement(cursor: Any, sql: str, *rest: Any) -> None:

@@ -13,7 +13,7 @@ class Effect(Enum):
 
 _QUOTED = re.compile(
     r"""--[^\n]* | /\*.*?(?:\*/|\Z) | \bE'(?:[^'\\]|\\.)*+' | '[^']*+' | "[^"]*+" | `[^`]*+`
-    | \$(?P<tag>[A-Z_]\w*|)\$.*?(?:\$(?P=tag)\$|\Z) | %\(\w+\)s | [:.]\w+""",
+    | \$(?P<tag>[A-Z_]\w*|)\$.*?(?:\$(?P=tag)\$|\Z) | %\(\w+\)S | [:.]\w+""",
     re.VERBOSE | re.DOTALL,
 )
 # A statement that starts with any other word counts as a write.

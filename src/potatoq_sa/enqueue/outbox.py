@@ -59,7 +59,6 @@ def wake_before_commit(connection: Connection, parcels: Sequence[Parcel]) -> Non
 def _write(connection: Connection, parcels: Sequence[Parcel], *, wake: bool) -> None:
     if activity.is_read_only(connection):
         return
-    activity.on_next_write(connection, None)  # ours doesn't count
     by_database: dict[Database, list[Parcel]] = {}
     for parcel in parcels:
         if not parcel.written and (database := parcel.database) is not None:
@@ -67,7 +66,7 @@ def _write(connection: Connection, parcels: Sequence[Parcel], *, wake: bool) -> 
     for database, own in by_database.items():
         if not database.is_same(connection):
             continue
-        with database.borrow(connection):
+        with database.borrow(connection), activity.unnoticed(connection):
             for parcel in merge(own):
                 parcel.write(connection, wake=wake)
         for parcel in own:

@@ -71,7 +71,7 @@ def warn_if_unflushed(task_name: str, args: Sequence[Any], kwargs: Mapping[str, 
         given = [f"argument {position + 1}" for position, value in enumerate(args) if value is None]
         given += [f"argument {name!r}" for name, value in kwargs.items() if value is None]
         CallSite.here().warn(
-            f"{task_name}: {' and '.join(given)} is None, and a new {model} has no id yet. "
+            f"{task_name} was given None as {' and '.join(given)}, and a new {model} has no id yet. "
             "If you meant to pass its id, call session.flush() first."
         )
 

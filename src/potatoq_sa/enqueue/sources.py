@@ -7,7 +7,13 @@ from functools import partial, wraps
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_session, async_sessionmaker
+from sqlalchemy.ext.asyncio import (
+    AsyncConnection,
+    AsyncSession,
+    async_scoped_session,
+    async_session,
+    async_sessionmaker,
+)
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from potatoq_sa.enqueue import frameworks
@@ -131,7 +137,7 @@ def _watch_sessions_of(factory: Any) -> Source:
         watch(session)
         if factory is session_class and source.learned_bind is None:
             bind = getattr(session, "bind", None)
-            source.learned_bind = None if bind is None else bind.engine
+            source.learned_bind = bind.engine if isinstance(bind, Connection | AsyncConnection) else bind
 
     session_class.__init__ = construct_and_watch
     for session in live_sessions():

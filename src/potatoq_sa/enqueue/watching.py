@@ -59,7 +59,10 @@ def default_bind(session: Session) -> Engine | Connection | None:
 
 def _hold_of(session: Session) -> SessionHold | None:
     watched: Watch | None = session.__dict__.get(_KEY)
-    return None if watched is None else watched.hold
+    if watched is None:
+        return None
+    with watched.lock:  # another thread may be making it
+        return watched.hold
 
 
 def _on_use(session: Session, _: Any) -> None:
