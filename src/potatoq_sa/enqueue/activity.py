@@ -48,6 +48,11 @@ def is_read_only(connection: Connection) -> bool:
     return by_option or connection.get_transaction() in _read_only
 
 
+def sqlite_has_begun(connection: Connection) -> bool:
+    """Whether SQLite itself is in a transaction. Its driver puts BEGIN off until the first write."""
+    return bool(getattr(connection.connection.driver_connection, "in_transaction", False))
+
+
 def note_user(connection: Connection, session: ref[Session], *, begins: bool = False) -> None:
     """Statements on this connection now count as a use of that session."""
     notes = connection.__dict__
@@ -85,12 +90,12 @@ def _see_statement(cursor: Any, sql: str, *rest: Any) -> None:
         recent.touch(session)
     effect = Effect.WRITES if context.is_crud else effect_of(sql)
     if effect is not None:
-        _note(connection, effect)
+        _note(connection, effect, context)
     elif asks_for_row_locks(context.invoked_statement):  # SQLite's SQL doesn't show it
         _note_write(connection)
 
 
-def _note(connection: Connection, effect: Effect) -> None:
+def _note(connection: Connection, effect: Effect, context: Any) -> None:
     if effect is Effect.FORBIDS_WRITES:
         _add(_read_only, connection)
         return
@@ -98,6 +103,7 @@ def _note(connection: Connection, effect: Effect) -> None:
         # Hook its end now. When a job comes to need that, another task's COMMIT may be under way.
         ending = Ending.of(connection)
         ending.wants_lock = True
+        context.potatoq_had_begun = sqlite_has_begun(connection)
         this_thread.sqlite_writers.add(ending)
     if effect is Effect.WRITES:
         _note_write(connection)
@@ -111,8 +117,13 @@ def _note_write(connection: Connection) -> None:
 
 
 def _see_error(context: ExceptionContext) -> None:
-    if context.connection is not None:
-        _add(_met_error, context.connection)
+    connection = context.connection
+    if connection is None or context.is_disconnect:
+        return
+    _add(_met_error, connection)
+    if getattr(context.execution_context, "potatoq_had_begun", False) and not sqlite_has_begun(connection):
+        for callback in Ending.of(connection).if_undone:
+            callback()
 
 
 def _add(transactions: WeakSet[Transaction], connection: Connection) -> None:

@@ -50,6 +50,7 @@ class ConnectionHold:
             self._savepoints.clear()
             ending = Ending.of(self._connection)
             ending.before_commit.append(self._before_commit)
+            ending.if_undone.append(self._forget)
             ending.afterwards.append(self._afterwards)
         earlier = len(self._parcels)
         self._parcels += parcels
@@ -77,6 +78,10 @@ class ConnectionHold:
     def _drop_from(self, index: int) -> None:
         del self._parcels[index:]
         self._tried = min(self._tried, index)
+
+    def _forget(self) -> None:
+        self._drop_from(0)
+        self._savepoints.clear()
 
     def _on_statement(self, connection: Connection, statement: Any, *rest: Any) -> None:
         if self._tried < len(self._parcels) and not isinstance(statement, _SAVEPOINT_STATEMENTS):

@@ -7,7 +7,7 @@ from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.enqueue import activity
 from potatoq_sa.enqueue.parcel import Jobs, Parcel, merge
-from potatoq_sa.enqueue.sqlite_lock import has_begun
+from potatoq_sa.enqueue.sqlite_lock import has_lock
 from potatoq_sa.store.database import Database
 
 _READ_ONLY_TRANSACTION = "25006"
@@ -15,11 +15,8 @@ _READ_ONLY_TRANSACTION = "25006"
 
 def is_doomed(connection: Connection) -> bool:
     """Whether an error that the caller swallowed has turned the coming COMMIT into a silent rollback."""
-    transaction = connection.get_transaction()
-    if not activity.met_error(transaction):
+    if connection.dialect.name != "postgresql" or not activity.met_error(connection.get_transaction()):
         return False
-    if connection.dialect.name == "sqlite":
-        return activity.has_written(transaction) and not has_begun(connection)
     try:
         connection.scalar(select(1))
     except DBAPIError as error:
@@ -36,9 +33,8 @@ def write_early(connection: Connection, parcels: Sequence[Parcel]) -> None:
 
 def write_before_commit(connection: Connection, parcels: Sequence[Parcel]) -> None:
     """Whatever this leaves unwritten is to be sent after COMMIT."""
-    transaction = connection.get_transaction()
-    wrote = activity.has_written(transaction)
-    if connection.dialect.name == "sqlite" and not wrote:
+    wrote = activity.has_written(connection.get_transaction())
+    if connection.dialect.name == "sqlite" and not has_lock(connection):
         return  # There is nothing to be atomic with, and a reader that turns writer may fail at once.
     try:
         _write(connection, parcels, wake=_can_wake(connection))

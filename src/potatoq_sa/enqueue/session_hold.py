@@ -52,6 +52,7 @@ class SessionHold:
             self._followed[connection] = connection.get_transaction()
             ending = Ending.of(connection)
             ending.before_commit.append(partial(self._before_commit, connection))
+            ending.if_undone.append(self._forget)
             ending.afterwards.append(partial(self._afterwards, link.joined))
 
     def release(self, savepoint: SessionTransaction) -> None:
@@ -97,6 +98,9 @@ class SessionHold:
             parcels = self._take()
             if committed and not self.failed:
                 sending.after_commit(parcels)
+
+    def _forget(self) -> None:
+        self._held.clear()
 
     def _take(self) -> list[Parcel]:
         parcels, self._held = self.parcels, []

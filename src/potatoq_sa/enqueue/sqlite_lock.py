@@ -25,9 +25,9 @@ def blocker_of(parcel: Parcel, *, besides: Connection | None = None) -> Ending |
     return None
 
 
-def has_begun(connection: Connection) -> bool:
-    """Whether SQLite itself is in a transaction. Its driver puts BEGIN off until the first write."""
-    return bool(getattr(connection.connection.driver_connection, "in_transaction", False))
+def has_lock(connection: Connection) -> bool:
+    ending = Ending.existing(connection)
+    return ending is not None and ending.wants_lock and activity.sqlite_has_begun(connection)
 
 
 def _file_of(url: URL) -> str:
@@ -47,4 +47,4 @@ def _may_have_lock(connection: Connection) -> bool:
     if connection.closed or connection.invalidated:
         return False
     # Another task's first write may still be on its way to the driver's thread.
-    return has_begun(connection) or (connection.dialect.is_async and not is_autocommit(connection))
+    return has_lock(connection) or (connection.dialect.is_async and not is_autocommit(connection))
