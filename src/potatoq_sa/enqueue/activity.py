@@ -30,6 +30,8 @@ _met_error: WeakSet[Transaction] = WeakSet()
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.sqlite_writers: WeakSet[Ending] = WeakSet()
+        # They work on other threads, but can't reach their COMMIT unless this thread's event loop runs.
+        self.steered_sqlite_sessions: WeakSet[Session] = WeakSet()
 
 
 this_thread = _ThreadState()

@@ -48,6 +48,7 @@ def _forget_the_parent() -> None:
             scope.registry.clear()
     recent.references.set(())
     activity.this_thread.sqlite_writers.clear()
+    activity.this_thread.steered_sqlite_sessions.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -11,7 +11,8 @@ from weakref import ref
 
 from sqlalchemy.orm import Session
 
-from potatoq_sa.enqueue import recent
+from potatoq_sa.enqueue import activity, recent
+from potatoq_sa.enqueue.watching import default_bind
 from potatoq_sa.model.exceptions import ConfigurationError
 
 
@@ -20,7 +21,7 @@ class _Carrier:
 
     def __init__(self, subject: Any) -> None:
         self._subject = subject
-        self.sessions: tuple[ref[Session], ...] = ()
+        self._sessions: tuple[ref[Session], ...] = ()
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._remembering(self._subject(*args, **kwargs))
@@ -31,8 +32,14 @@ class _Carrier:
     def __exit__(self, *exception: Any) -> Any:
         return self._subject.__exit__(*exception)
 
+    def unload(self) -> None:
+        recent.adopt(self._sessions)
+        for session in recent.sessions():
+            if (bind := default_bind(session)) is not None and bind.dialect.name == "sqlite":
+                activity.this_thread.steered_sqlite_sessions.add(session)
+
     def _remembering(self, value: Any) -> Any:
-        self.sessions = recent.references.get()
+        self._sessions = recent.references.get()
         return value
 
 
@@ -49,14 +56,14 @@ def carry_sessions_out_of_threads(dependencies: ModuleType) -> None:
     async def run_in_threadpool(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         carrier = _Carrier(function)
         value = await run(carrier.call, *args, **kwargs)
-        recent.adopt(carrier.sessions)
+        carrier.unload()
         return value
 
     @asynccontextmanager
     async def contextmanager_in_threadpool(manager: AbstractContextManager[Any]) -> AsyncIterator[Any]:
         carrier = _Carrier(manager)
         async with enter(carrier) as value:
-            recent.adopt(carrier.sessions)
+            carrier.unload()
             yield value
 
     names.update(

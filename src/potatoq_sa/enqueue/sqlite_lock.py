@@ -37,7 +37,7 @@ def _file_of(url: URL) -> str:
 def _nearby_writers() -> list[Ending]:
     writers = list(activity.this_thread.sqlite_writers)
     # A request's session may have written on another thread of a pool.
-    for session in recent.sessions():
+    for session in (*recent.sessions(), *activity.this_thread.steered_sqlite_sessions):
         if (root := session.get_transaction()) is not None:
             writers += filter(None, (Ending.existing(link.connection) for link in links_of(root)))
     return writers
