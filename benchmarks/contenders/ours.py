@@ -21,6 +21,8 @@ RATE = 200
 
 broker: dict[str, Any] = {"broker": trial.broker} if trial.broker else {}
 app = potatoq_sa.Potatoq("bench", database=trial.database, **broker)
+if trial.scenario == "soak":
+    app.conf.result_expires = trial.minutes * 6  # a tenth of the soak, so that pruning takes part
 
 
 @app.task
