@@ -150,7 +150,6 @@ class Job(msgspec.Struct, gc=False):
     input: str | None = None  # the encoded result of the step before
     expired: bool = False
     keys: Keys | None = None
-    cell: int = -1  # its place on the worker's board, once it has started
 
 
 def new_id() -> str:

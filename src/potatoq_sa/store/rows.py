@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row
+from sqlalchemy import Row, literal_column
 
 from potatoq_sa.model.job import Job, Keys, NewJob, Route, Stream
 from potatoq_sa.store.clock import now
@@ -20,6 +20,12 @@ JOB_COLUMNS = (
     *jobs.c[KEY_NAMES],
 )
 """What `job_from` reads. Select any further columns after these."""
+
+LIGHT_JOB_COLUMNS = tuple(
+    literal_column("''").label(column.name) if column.name in ("payload", "input") else column
+    for column in JOB_COLUMNS
+)
+"""The same without the arguments, for jobs that are only to be moved."""
 
 
 def stream_from(row: Row[Any]) -> Stream:

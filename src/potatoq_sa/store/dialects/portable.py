@@ -12,6 +12,7 @@ from sqlalchemy import (
     Float,
     Row,
     bindparam,
+    create_engine,
     delete,
     func,
     insert,
@@ -60,6 +61,7 @@ class Listener(Protocol):
 
 class Dialect(ABC):
     name: ClassVar[str]
+    drivers: ClassVar[tuple[str, str]]  # sync and async
     single_writer: ClassVar[bool] = False
     poll_interval: ClassVar[float]
 
@@ -71,6 +73,13 @@ class Dialect(ABC):
     @abstractmethod
     def create_engine(self, url: URL, model: Engine | None) -> Engine:
         """Our own pool, in the driver's autocommit mode. It connects as `model` does, if there is one."""
+
+    def application_engine(self, url: URL, *, asynchronous: bool) -> Any:
+        """An ordinary engine, for transactional tasks in a program that has bound none."""
+        from sqlalchemy.ext.asyncio import create_async_engine
+
+        create = create_async_engine if asynchronous else create_engine
+        return create(url.set(drivername=f"{self.name}+{self.drivers[asynchronous]}"), pool_pre_ping=True)
 
     @abstractmethod
     def identity(self, connection: Connection) -> object:
@@ -210,7 +219,11 @@ class Dialect(ABC):
         ]
 
     def remove(
-        self, connection: Connection, leaving: Sequence[Job], ending: Ending | None, results: Mapping[int, str]
+        self,
+        connection: Connection,
+        leaving: Sequence[Job],
+        ending: Ending | None,
+        results: Mapping[int, str],
     ) -> Collection[int]:
         """Move jobs to history, or with no ending just delete them. Returns the `seq` of those that left.
 

@@ -18,6 +18,7 @@ _BUSY_MILLISECONDS = 30_000
 
 class SQLite(Dialect):
     name = "sqlite"
+    drivers = ("pysqlite", "aiosqlite")
     single_writer = True
     poll_interval = 0.1
 

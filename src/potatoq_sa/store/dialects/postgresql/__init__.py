@@ -31,6 +31,7 @@ _decode_claimed = msgspec.json.Decoder(tuple[list[int], list[str], list[str], li
 
 class PostgreSQL(Dialect):
     name = "postgresql"
+    drivers = ("psycopg", "psycopg")
     poll_interval = 1.0
 
     def __init__(self, schema: str | None) -> None:
@@ -150,7 +151,11 @@ class PostgreSQL(Dialect):
         return list(connection.execute(self._sql.lane_fronts, {**_named(stream), "sizes": _json(sizes)}))
 
     def remove(
-        self, connection: Connection, leaving: Sequence[Job], ending: Ending | None, results: Mapping[int, str]
+        self,
+        connection: Connection,
+        leaving: Sequence[Job],
+        ending: Ending | None,
+        results: Mapping[int, str],
     ) -> Collection[int]:
         self._steer_planner(connection)
         # Of two attempts at one job, the later claim must come last.

@@ -1,0 +1,1 @@
+"""The worker. `supervisor` starts processes; in each, `feeder` claims, `slots` run and `settler` writes."""

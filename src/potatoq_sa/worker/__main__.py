@@ -1,0 +1,3 @@
+from potatoq_sa.worker.command import worker
+
+worker(prog_name="python -m potatoq_sa.worker")

@@ -1,0 +1,103 @@
+"""The `worker` command."""
+
+import os
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from potatoq_sa.model import values
+from potatoq_sa.model.exceptions import ConfigurationError, PotatoqError
+from potatoq_sa.worker.cpus import available_cpus
+from potatoq_sa.worker.launch import PRELOAD, Launch
+
+if TYPE_CHECKING:
+    from potatoq_sa.api.app import Potatoq
+
+_LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], case_sensitive=False)
+
+app_option = click.option("-A", "--app", "app_path", metavar="MODULE:APP", help="Where your Potatoq app is.")
+
+
+def named_app(app_path: str | None = None) -> str:
+    """`-A` may come before the command or after it."""
+    if path := app_path or click.get_current_context().find_root().params.get("app_path"):
+        return str(path)
+    raise click.UsageError("Say where your Potatoq app is, as in -A shop.tasks:app.")
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """Our errors name their own fix, and a traceback would bury it."""
+    try:
+        yield
+    except PotatoqError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@app_option
+@click.option("-Q", "--queues", multiple=True, metavar="A,B", help="Serve only these queues.  [default: all]")
+@click.option("-c", "--concurrency", metavar="SLOTS", help="Jobs at once in each process.  [default: 10]")
+@click.option("--processes", metavar="N", help="Processes that run jobs.  [default: the available CPUs]")
+@click.option("-l", "--loglevel", "--log-level", type=_LEVELS, default="INFO", show_default=True)
+@click.option("--burst", is_flag=True, help="Exit once nothing is ready or running.")
+@click.option("--max-tasks-per-child", metavar="N", help="Replace a process after this many jobs.")
+@click.option(
+    "--max-memory-per-child", metavar="SIZE", help="Replace a process past this size, such as 500MB."
+)
+@click.option("--shutdown-timeout", metavar="SECONDS", help="How long a stop waits for jobs.  [default: 25]")
+@click.option("-B", "--beat/--no-beat", default=True, help="Also fire schedules.  [default: yes]")
+@click.option("-O", "optimization", type=click.Choice(["fair"]), hidden=True, expose_value=False)
+@click.option("--prefetch-multiplier", type=click.Choice(["1"]), hidden=True, expose_value=False)
+def worker(
+    app_path: str | None, queues: tuple[str, ...], loglevel: str, burst: bool, beat: bool, **flags: Any
+) -> None:
+    """Run jobs until SIGTERM or Ctrl-C."""
+    with short_errors():
+        settings = {f"worker_{name}": value for name, value in flags.items() if value is not None}
+        served = values.labels("--queues", ",".join(queues))
+        run(Launch(named_app(app_path), served, settings, loglevel.upper(), burst, beat))
+
+
+def run(launch: Launch) -> None:
+    if sys.platform == "win32":
+        raise ConfigurationError("The worker needs Linux or macOS. On Windows, run it in WSL or a container.")
+    _start_fork_server(launch.app_path)
+    app = launch.load()
+
+    from potatoq_sa.worker.supervisor import Supervisor
+
+    processes = app.conf.worker_processes or available_cpus()
+    supervisor = Supervisor(app, launch, processes)
+    supervisor.keeper.start()
+    click.echo(_banner(app, launch, processes), err=True)
+    supervisor.run()
+
+
+def _start_fork_server(app_path: str) -> None:
+    """Before this process loads the app, so that the two imports overlap."""
+    from multiprocessing import forkserver
+
+    os.environ[PRELOAD] = app_path
+    forkserver.set_forkserver_preload(["potatoq_sa.worker.template"])
+    forkserver.ensure_running()
+
+
+def _banner(app: "Potatoq", launch: Launch, processes: int) -> str:
+    rows = {
+        "database": app.database.name,
+        "queues": ", ".join(launch.queues) or "all",
+        "slots": f"{app.conf.worker_concurrency} in each of {processes} processes",
+        "tasks": ", ".join(sorted(app.tasks))
+        or "none: name their modules in include= or autodiscover_tasks()",
+    }
+    wrap = textwrap.TextWrapper(
+        100, subsequent_indent=" " * 12, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(
+        [f"potatoq_sa worker for {app.name}", *(wrap.fill(f"  {k:<10}{v}") for k, v in rows.items())]
+    )

@@ -1,0 +1,25 @@
+"""What the command line asked for. Every process of the worker loads the app from this."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from potatoq_sa.api.app import Potatoq, load_app
+from potatoq_sa.worker import logs
+
+PRELOAD = "_POTATOQ_PRELOAD"
+
+
+@dataclass(frozen=True)
+class Launch:
+    app_path: str
+    queues: tuple[str, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+    log_level: str = "INFO"
+    burst: bool = False
+    beat: bool = True
+
+    def load(self) -> Potatoq:
+        app = load_app(self.app_path)
+        app.conf.update(self.settings)
+        logs.configure(app, self.log_level)
+        return app

@@ -1,0 +1,141 @@
+"""What one process knows about the streams of ready jobs, and which it should claim from next. No I/O.
+
+Queues take turns. Within a queue, a higher priority goes first, and then the task with the oldest job.
+"""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from potatoq_sa.api.plan import Plan
+from potatoq_sa.model.claims import Head, Position
+from potatoq_sa.model.job import Stream
+from potatoq_sa.model.outcomes import Pause
+
+_BEGINNING = Position(datetime.fromtimestamp(0, UTC), 0)
+_LATE_COMMITS = timedelta(seconds=0.25)
+_FORGET_AFTER = 300.0
+_LONGEST_BLOCK = 0.25
+
+
+class Lead:
+    """One stream. A claim begins at its cursor, so that it never wades through rows already claimed."""
+
+    def __init__(self, stream: Stream, plan: Plan) -> None:
+        self.stream = stream
+        self.plan = plan
+        self.intake_target = plan.intake_target(stream)
+        self.queue = (self.intake_target or stream).queue
+        self.cursor = _BEGINNING
+        self.front = _BEGINNING  # near its oldest job
+        self.due_at = math.inf  # when a claim is next worth making
+        self.seen_at = 0.0
+        self.last_lane = ""
+        self.laps = 0  # round its lanes, without finding one open
+        self.blocked_until = 0.0
+        self._block = 0.0
+
+    def expect(self, moment: float) -> None:
+        self.due_at = min(self.due_at, max(moment, self.blocked_until))
+
+    def block(self, reopens_in: float) -> None:
+        """Its limits are full. Look again when one opens, and until then less and less often."""
+        self._block = min(max(2 * self._block, 0.005), _LONGEST_BLOCK)
+        self.blocked_until = time.monotonic() + min(self._block, reopens_in)
+        self.expect(time.monotonic() + reopens_in)
+
+    def unblock(self) -> None:
+        self._block = self.blocked_until = 0.0
+        self.expect(0.0)
+
+
+class Streams:
+    def __init__(self, app: str, plans: Mapping[str, Plan], queues: Sequence[str]) -> None:
+        self._app = app
+        self._plans = plans
+        self._queues = queues
+        self._leads: dict[Stream, Lead] = {}
+        self._served: dict[str, float] = {}
+        self._clock = (datetime.now(UTC), time.monotonic())
+        self.paused: Mapping[Pause, float] = {}
+        self.lags: dict[str, float] = {}  # the longest seen in each queue, since they were last saved
+
+    def lead(self, stream: Stream) -> Lead | None:
+        """None for a stream that is not ours to run."""
+        lead = self._leads.get(stream)
+        if lead is None and stream.app in (self._app, "") and (plan := self._plans.get(stream.task)):
+            lead = Lead(stream, plan)
+            if self._queues and lead.queue not in self._queues:
+                return None
+            self._leads[stream] = lead
+        if lead:
+            lead.seen_at = time.monotonic()
+        return lead
+
+    def learn(self, heads: Iterable[Head]) -> None:
+        now = time.monotonic()
+        for stream, position, wait in heads:
+            self._clock = (position.run_at - timedelta(seconds=wait), now)
+            if lead := self.lead(stream):
+                # The head lies behind the cursor after a late commit, a retry or a rescue.
+                fresh = lead.cursor is _BEGINNING
+                lead.cursor = self._lagging(position) if fresh else min(lead.cursor, position)
+                lead.front = position
+                if -wait > self.lags.get(lead.queue, 0.0):
+                    self.lags[lead.queue] = -wait
+                lead.expect(now if lead.intake_target else now + wait)
+        for stream in [s for s, lead in self._leads.items() if now - lead.seen_at > _FORGET_AFTER]:
+            del self._leads[stream]
+
+    def expect_all(self) -> None:
+        for lead in self._leads.values():
+            lead.expect(0.0)
+
+    def unblock_keyed(self) -> None:
+        for lead in self._leads.values():
+            if lead.stream.route.keyed:
+                lead.unblock()
+
+    def advance(self, lead: Lead, start: Position, reached: Position) -> None:
+        lead.front = reached
+        lead.seen_at = time.monotonic()
+        if lead.cursor is start:  # or else a survey has moved it back meanwhile
+            lead.cursor = max(start, self._lagging(reached))
+
+    def _lagging(self, position: Position) -> Position:
+        """Concurrent producers commit a little out of order, so a cursor stays behind the present."""
+        database_time, then = self._clock
+        recently = database_time + timedelta(seconds=time.monotonic() - then) - _LATE_COMMITS
+        return min(position, Position(recently, 0))
+
+    def is_paused(self, lead: Lead) -> bool:
+        names = (Pause("queue", lead.queue), Pause("task", lead.stream.task), Pause("task", lead.plan.name))
+        return bool(self.paused) and any(name in self.paused for name in names)
+
+    def due(self) -> tuple[list[Lead], float]:
+        """The leads that are worth a claim now, and the seconds until the next one is."""
+        now = time.monotonic()
+        leads = [lead for lead in self._leads.values() if lead.due_at < math.inf and not self.is_paused(lead)]
+        later = min((lead.due_at - now for lead in leads if lead.due_at > now), default=math.inf)
+        return [lead for lead in leads if lead.due_at <= now], later
+
+    def share(self, leads: Sequence[Lead], room: int, grant: Callable[[Lead, int], int]) -> dict[Lead, int]:
+        """Share out `room`. `grant` may give a lead less than its share."""
+        queues = defaultdict(list)
+        for lead in leads:
+            queues[lead.queue].append(lead)
+        sizes = {}
+        turns = sorted(queues, key=lambda queue: self._served.get(queue, 0.0))
+        for turn, queue in enumerate(turns):
+            share = math.ceil(room / (len(turns) - turn))
+            top = max(lead.stream.priority for lead in queues[queue])
+            peers = sorted((e for e in queues[queue] if e.stream.priority == top), key=lambda e: e.front)
+            for place, lead in enumerate(peers):
+                if size := grant(lead, math.ceil(share / (len(peers) - place))):
+                    sizes[lead] = size
+                    share -= size
+                    room -= size
+                    self._served[queue] = time.monotonic()
+        return sizes

@@ -1,0 +1,18 @@
+"""Imported by the fork server, so that a new process starts with the application already loaded.
+
+The supervisor has threads, which makes it unsafe to fork. The fork server has none.
+"""
+
+import gc
+import os
+from contextlib import suppress
+
+from potatoq_sa.api.app import load_app
+from potatoq_sa.worker import children
+from potatoq_sa.worker.launch import PRELOAD
+
+if app_path := os.environ.pop(PRELOAD, None):
+    children.leave_signals_to_supervisor()
+    with suppress(Exception):  # the supervisor loads the app too, and reports what is wrong
+        load_app(app_path)
+    gc.freeze()

@@ -1,0 +1,124 @@
+"""`transactional=True`: the task's writes, the jobs it enqueues and its own completion are one COMMIT."""
+
+import logging
+import random
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection, event
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from potatoq_sa import enqueue
+from potatoq_sa.model.exceptions import ConfigurationError, Snooze, TransactionError
+from potatoq_sa.model.job import Job
+from potatoq_sa.model.outcomes import Outcome, Succeeded
+from potatoq_sa.store import settling
+from potatoq_sa.store.database import Database
+
+if TYPE_CHECKING:
+    from potatoq_sa.api.app import Potatoq
+
+log = logging.getLogger("potatoq_sa")
+
+
+class Work:
+    """One attempt's transaction. A job that isn't in the table, as in eager mode, has no completion to write."""
+
+    def __init__(self, app: "Potatoq", job: Job, *, asynchronous: bool) -> None:
+        self._job = job
+        self._database = app.database if job.claim else None
+        session: Any = enqueue.open_session(asynchronous=asynchronous)
+        self.session = session or _unbound_session(app.database, asynchronous)
+        self._sync = getattr(self.session, "sync_session", self.session)
+        self._connection: Connection | None = None
+        self._completing = False
+
+    def open(self, _: object = None) -> None:
+        self._sync.begin()
+        event.listen(self._sync, "before_commit", self._refuse_commit, insert=True)
+        connection = self._sync.connection()
+        if self._database and not self._database.is_same(connection):
+            raise ConfigurationError(
+                f"{self._job.stream.task} is transactional, so its session must be on the queue's database, "
+                f"{self._database.name}."
+            )
+        if connection.dialect.detect_autocommit_setting(connection.connection.dbapi_connection):
+            raise ConfigurationError(f"{self._job.stream.task} is transactional, but its engine autocommits.")
+        if self._database:
+            with self._database.borrow(connection):
+                self._database.dialect.tag(connection, self._job)
+        self._connection = connection
+
+    def _refuse_commit(self, _: object) -> None:
+        if not self._completing and not self._sync.in_nested_transaction():
+            raise TransactionError(
+                f"{self._job.stream.task} is transactional: the worker commits when the task returns. "
+                "Remove commit(), or call flush() if you need ids."
+            )
+
+    def complete(self, outcome: Outcome) -> None:
+        if not isinstance(outcome, Succeeded):
+            return
+        self._completing = True
+        self._sync.flush()
+        if self._database:
+            with self._database.borrow(self._sync.connection()) as connection:
+                if not settling.commit_with(connection, self._job, outcome.result):
+                    raise Snooze(0)  # rolls back; the claim is gone, so this outcome changes nothing
+        self._sync.commit()
+
+    async def acomplete(self, outcome: Outcome) -> None:
+        await self.session.run_sync(lambda _: self.complete(outcome))
+
+    @contextmanager
+    def excusing_the_database(self) -> Iterator[None]:
+        """A deadlock or a lost connection is not the task's fault, so it runs again uncharged."""
+        try:
+            yield
+        except (DBAPIError, PoolTimeout, OSError) as error:
+            if self._database is None:
+                raise
+            conflict = isinstance(error, DBAPIError) and self._database.dialect.is_conflict(error)
+            cut_off = self._connection is None or self._connection.invalidated
+            if not (
+                conflict or cut_off or (self._completing and getattr(error, "connection_invalidated", 0))
+            ):
+                raise
+            reason = " ".join(str(getattr(error, "orig", error)).split())
+            log.info("%s[%s] will run again: %s", self._job.stream.task, self._job.id, reason)
+            raise Snooze(random.uniform(0, 0.1 if conflict else 1)) from error
+
+
+@contextmanager
+def begin(app: "Potatoq", job: Job) -> Iterator[Work]:
+    work = Work(app, job, asynchronous=False)
+    with work.excusing_the_database(), work.session:
+        work.open()
+        yield work
+
+
+@asynccontextmanager
+async def abegin(app: "Potatoq", job: Job) -> AsyncIterator[Work]:
+    work = Work(app, job, asynchronous=True)
+    with work.excusing_the_database():
+        async with work.session:
+            await work.session.run_sync(work.open)
+            yield work
+
+
+def _unbound_session(database: Database, asynchronous: bool) -> Any:
+    """For a program that has bound no session of this kind."""
+    from sqlalchemy.ext.asyncio import AsyncSession
+    from sqlalchemy.orm import Session
+
+    session = (AsyncSession if asynchronous else Session)(_engine(database, asynchronous))
+    enqueue.watch(session)
+    return session
+
+
+@cache
+def _engine(database: Database, asynchronous: bool) -> Any:
+    return database.dialect.application_engine(database.url, asynchronous=asynchronous)
