@@ -1,4 +1,7 @@
-"""A shop with orders and a queue, on every driver. `bind_session` is process-wide, so tests undo it."""
+"""A shop with orders and a queue, on every driver. `bind_session` is process-wide, so tests undo it.
+
+PYTEST_DONT_REWRITE: test modules import this before pytest loads it as a plugin.
+"""
 
 from contextlib import asynccontextmanager, contextmanager
 
