@@ -119,7 +119,9 @@ _LIMITS = [
         [_ours(100_000), *_peers(procrastinate=1000)],
         timeout=120,
     ),
-    Scenario("limits-rate", "Use of a rate limit of 200/s", "costs.rate_limit", [_ours(1000)]),
+    Scenario(
+        "limits-rate", "Use of a rate limit of 200/s (times the scale)", "costs.rate_limit", [_ours(1000)]
+    ),
     Scenario(
         "limits-blocked",
         "Drain beside a million blocked jobs (times the scale)",

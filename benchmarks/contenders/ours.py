@@ -17,7 +17,7 @@ from benchmarks.trial import current
 trial = current()
 UNFINISHED = "SELECT 1 FROM potatoq_jobs"
 SLOTS = 1000  # as many as pgqueuer gets
-RATE = 200
+RATE = trial.jobs // 5  # a second, for the rate-limited task
 
 broker: dict[str, Any] = {"broker": trial.broker} if trial.broker else {}
 app = potatoq_sa.Potatoq("bench", database=trial.database, **broker)

@@ -63,8 +63,6 @@ def idle(ours: ModuleType) -> Sample:
 
 
 def rate_limit(ours: ModuleType) -> Sample:
-    if trial.jobs <= ours.RATE:
-        raise RuntimeError(f"This takes more than {ours.RATE} jobs: raise --scale")
     fill(ours, "rated")
     with Processes(ours.workers("rated")) as workers:
         wait_for_starts(NUMBERS, workers)
