@@ -7,7 +7,7 @@ import psycopg
 
 from benchmarks.processes import Processes
 from benchmarks.scenario import Sample
-from benchmarks.watching import analyze, seconds_to_finish, trial, unfinished
+from benchmarks.watching import analyze, seconds_to_finish, sql, trial, unfinished
 
 NUMBERS = range(trial.jobs)
 
@@ -18,6 +18,9 @@ def fill(contender: ModuleType, task: str = "noop") -> None:
 
 
 def seconds_to_drain(contender: ModuleType, task: str = "noop") -> float:
+    rowless = trial.broker and trial.database and not trial.options.get("row")
+    if rowless and sql(f"{contender.UNFINISHED} LIMIT 1"):
+        raise RuntimeError("The jobs went to the table, so this would not measure the broker")
     analyze()
     check = unfinished(contender)
     with Processes(contender.workers(task)) as workers:
