@@ -49,11 +49,11 @@ class Declare:
         **options: Unpack[TaskKeywords],
     ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 
-    def __call__(self, function: Any = None, /, **options: Any) -> Any:
+    def __call__(self, *functions: Any, **options: Any) -> Any:
         given = check_options(options)
-        if function is None:
+        if not functions:
             return lambda function: self._declare(function, given)
-        return self._declare(function, given)
+        return self._declare(functions[0], given)
 
     def _declare(self, function: Any, given: dict[str, Any]) -> Task[..., Any]:
         if not callable(function):
@@ -64,7 +64,8 @@ class Declare:
         options = Options(**given)
         supplied = ["self"] * options.bind + ["session"] * options.transactional
         try:
-            inspect.signature(function).bind_partial(*supplied)
+            if supplied:
+                inspect.signature(function).bind_partial(*supplied)
         except TypeError:
             raise ConfigurationError(f"{name} must take {' and '.join(supplied)} first.") from None
         options.limits("", name, Codec(name, function, skip=len(supplied)).parameters)

@@ -31,7 +31,7 @@ def import_module(name: str) -> ModuleType:
 
 
 def import_object(path: str) -> Any:
-    """`package.module:name`, `package.module.name`, or a whole module. A file's path will do for the module."""
+    """`package.module:name`, `package.module.name`, or a whole module, which may be given as a file."""
     where, _, attribute = path.strip().partition(":")
     where = where.removesuffix(".py").removeprefix("./").strip("/").replace("/", ".")
     parent, _, last = where.rpartition(".")

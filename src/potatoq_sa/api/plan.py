@@ -55,7 +55,7 @@ class Plan:
         run_at = call.eta or max(call.countdown or 0.0, self.limits.debounce or 0.0) or None
         shared = (stream, self.app.hooks.meta_for(stream, ids, call.headers, meta), run_at, call.expires)
         streams, *rest = map(repeat, shared)
-        jobs = list(map(NewJob, ids, streams, payloads, *rest))  # type: ignore[call-overload]
+        jobs = list(map(NewJob, ids, streams, payloads, *rest))
         if stream.route.keyed:
             for job in jobs:
                 job.keys = self.limits.keys(partial(self.codec.key_values, job.payload, None))

@@ -41,16 +41,22 @@ def _add(tasks: dict[str, AnyTask], task: AnyTask) -> None:
             raise ConfigurationError(
                 f"{both.pop()!r} already names {_origin(other)}. Give {_origin(task)} another name=."
             )
-        for option in ("concurrency", "rate_limit"):
-            ours: Gate | None = task.given.get(option)
-            theirs: Gate | None = other.given.get(option)
-            if ours and theirs and ours.name and ours.name == theirs.name and other.name != task.name:
-                if (ours.size, ours.window, len(ours.per)) != (theirs.size, theirs.window, len(theirs.per)):
-                    raise ConfigurationError(
-                        f"{task.name} and {other.name} share the {option} {ours.name!r} but give it different "
-                        "values. Define one Limit and use it in both."
-                    )
+        if other.name != task.name:
+            _check_shared_limits(task, other)
     tasks[task.name] = task
+
+
+def _check_shared_limits(task: AnyTask, other: AnyTask) -> None:
+    for option in ("concurrency", "rate_limit"):
+        ours: Gate | None = task.given.get(option)
+        theirs: Gate | None = other.given.get(option)
+        if not (ours and theirs and ours.name and ours.name == theirs.name):
+            continue
+        if (ours.size, ours.window, len(ours.per)) != (theirs.size, theirs.window, len(theirs.per)):
+            raise ConfigurationError(
+                f"{task.name} and {other.name} share the {option} {ours.name!r} but give it different "
+                "values. Define one Limit and use it in both."
+            )
 
 
 def _origin(task: AnyTask) -> str:

@@ -116,7 +116,7 @@ class Task(Generic[P, R]):
         raise Retry(cause, call.eta or call.countdown, limit)
 
     def update_state(self, *, state: str = "PROGRESS", meta: object = None) -> None:
-        """Show progress in the result's `state` and `info`. The worker writes the latest a few times a second."""
+        """Show progress in the result's `state` and `info`. The worker saves the latest regularly."""
         if state in record.READY_STATES:
             raise ConfigurationError(f"Only the job's end can make it {state}. Return or raise instead.")
         if job := current_job.get():

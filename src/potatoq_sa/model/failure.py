@@ -62,7 +62,7 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
         for build in (lambda: kind(*args), lambda: kind.__new__(kind, *args)):
             with suppress(Exception):
                 if storable(_shortened(str(error := build()), _MAX_MESSAGE)) == self.message:  # type: ignore[no-untyped-call]
-                    return error  # type: ignore[no-any-return]
+                    return error
         return None
 
     def line(self) -> str:

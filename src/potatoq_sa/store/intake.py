@@ -68,7 +68,8 @@ def _without_repeats(connection: Connection, found: list[Job]) -> list[Job]:
     # The jobs table first: a job that finishes between the two reads is then seen in history.
     taken = set(connection.scalars(select(jobs.c.id).where(among(jobs.c.id, ids), jobs.c.route != 0)))
     taken.update(connection.scalars(select(history.c.id).where(among(history.c.id, ids))))
-    fresh, repeats = [], []
+    fresh: list[Job] = []
+    repeats: list[Job] = []
     for job in found:
         (repeats if job.id in taken else fresh).append(job)
         taken.add(job.id)
@@ -86,4 +87,5 @@ def first_unstamped(connection: Connection, stream: Stream) -> int | None:
         .limit(_BATCH)
         .subquery()
     )
-    return connection.scalar(select(func.min(waiting.c.seq)))
+    first: int | None = connection.scalar(select(func.min(waiting.c.seq)))
+    return first

@@ -25,7 +25,7 @@ def prune_history(connection: Connection, app: str, keep: float, since: datetime
     if not dialect_of(connection).lock(connection, f"prune {app}", wait=False):
         return None
     old = (history.c.app == app, history.c.finished_at.between(since, from_now(-keep)))
-    edge = connection.scalar(
+    edge: datetime | None = connection.scalar(
         select(history.c.finished_at).where(*old).order_by(history.c.finished_at).offset(_BATCH).limit(1)
     )
     within = [] if edge is None else [history.c.finished_at <= edge]

@@ -1,15 +1,15 @@
 """Looking jobs up by id."""
 
 from collections.abc import Collection
-from typing import Any
 
-from sqlalchemy import Connection, Row, and_, select
+from sqlalchemy import Connection, and_, select
 
 from potatoq_sa.model import record
 from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Ending, Route, State
 from potatoq_sa.model.record import Record
 from potatoq_sa.store.dialects import dialect_of
+from potatoq_sa.store.rows import Row
 from potatoq_sa.store.tables import history, jobs, progress
 
 
@@ -38,7 +38,7 @@ def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
     return found
 
 
-def _unfinished(row: Row[Any]) -> Record:
+def _unfinished(row: Row) -> Record:
     match row.state:
         case State.COMMITTED:
             return Record(record.SUCCESS, row.task, row.result)
@@ -52,12 +52,12 @@ def _unfinished(row: Row[Any]) -> Record:
             return Record(record.PENDING, row.task)
 
 
-def _last_failure(row: Row[Any]) -> Failure | None:
+def _last_failure(row: Row) -> Failure | None:
     failures = Failure.all_in(row.attempts)
     return failures[-1] if failures else None
 
 
-def _finished(row: Row[Any]) -> Record:
+def _finished(row: Row) -> Record:
     if row.state == Ending.SUCCEEDED:
         return Record(record.SUCCESS, row.task, row.result)
     return Record(record.REVOKED, row.task, reason=row.state)

@@ -3,11 +3,13 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, literal_column
+from sqlalchemy import literal_column
 
 from potatoq_sa.model.job import Job, Keys, NewJob, Route, Stream
 from potatoq_sa.store.clock import now
 from potatoq_sa.store.tables import jobs
+
+Row = Any  # SQLAlchemy 2.0 and 2.1 spell a row's type differently
 
 NO_KEYS = Keys()
 KEY_NAMES = Keys.__struct_fields__
@@ -28,13 +30,13 @@ LIGHT_JOB_COLUMNS = tuple(
 """The same without the arguments, for jobs that are only to be moved."""
 
 
-def stream_from(row: Row[Any]) -> Stream:
+def stream_from(row: Row) -> Stream:
     """From a row that begins with `STREAM_COLUMNS`."""
     app, queue, task, route, priority = row[:5]
     return Stream(app, queue, task, Route(route), priority)
 
 
-def job_from(row: Row[Any], stream: Stream | None = None) -> Job:
+def job_from(row: Row, stream: Stream | None = None) -> Job:
     seq, id, payload, claim, retries, crashes, losses, meta, input, expired, *keys = row[5:19]
     return Job(
         seq,

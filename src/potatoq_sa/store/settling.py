@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Float, Row, bindparam, func, select, update
+from sqlalchemy import Connection, Float, bindparam, func, select, update
 
 from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Ending, Job, State
@@ -15,7 +15,7 @@ from potatoq_sa.store import ordering, pauses
 from potatoq_sa.store.clock import Instant, from_now, now
 from potatoq_sa.store.departing import depart
 from potatoq_sa.store.dialects import dialect_of
-from potatoq_sa.store.rows import split_time
+from potatoq_sa.store.rows import Row, split_time
 from potatoq_sa.store.tables import jobs
 
 Finished = tuple[Job, Outcome]
@@ -44,7 +44,7 @@ def settle(connection: Connection, finished: Sequence[Finished]) -> list[Death]:
     """
     ordering.lock_orders(connection, [job for job, _ in finished if job.keys])
     setbacks = [pair for pair in finished if type(pair[1]) is not Succeeded]
-    staying: list[tuple[Job, Again | Dead, Row[Any]]] = []
+    staying: list[tuple[Job, Again | Dead, Row]] = []
     if setbacks:
         finished = [pair for pair in finished if type(pair[1]) is Succeeded]
         for job, outcome, row in _still_held(connection, setbacks):
@@ -56,7 +56,7 @@ def settle(connection: Connection, finished: Sequence[Finished]) -> list[Death]:
     return _stay(connection, staying)
 
 
-def _still_held(connection: Connection, setbacks: Sequence[Finished]) -> list[tuple[Job, Outcome, Row[Any]]]:
+def _still_held(connection: Connection, setbacks: Sequence[Finished]) -> list[tuple[Job, Outcome, Row]]:
     """Lock the rows, and let what has happened to them since overrule the worker."""
     dialect = dialect_of(connection)
     dialect.begin(connection)
@@ -94,7 +94,7 @@ def _leave(connection: Connection, finished: Sequence[Finished]) -> None:
         depart(connection, leaving, ending, results if ending is Ending.SUCCEEDED else None)
 
 
-def _stay(connection: Connection, staying: Sequence[tuple[Job, Again | Dead, Row[Any]]]) -> list[Death]:
+def _stay(connection: Connection, staying: Sequence[tuple[Job, Again | Dead, Row]]) -> list[Death]:
     if not staying:
         return []
     ordering.release_successors(connection, [job for job, _, _ in staying])

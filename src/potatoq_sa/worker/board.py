@@ -1,4 +1,4 @@
-"""Shared memory in which a process shows what it has started, so that its supervisor knows if it dies or stalls.
+"""Shared memory in which a process shows what it has started, in case it dies or stalls.
 
 There is no lock, which a killed process could leave held. Each value is one aligned 64-bit word, and the
 order of the writes does the rest.

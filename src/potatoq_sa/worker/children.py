@@ -40,7 +40,7 @@ def run_solo(launch: Launch, line: Connection) -> None:
 
 
 def leave_signals_to_supervisor() -> None:
-    """Ctrl-C and systemd signal the whole group. Not SIG_IGN, which a task's own subprocesses would inherit."""
+    """Ctrl-C and systemd signal the whole group. Not SIG_IGN, which tasks' subprocesses inherit."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
 

@@ -123,11 +123,12 @@ class Slots:
     def _wake_one(self) -> None:
         """Each slot wakes the next, so a batch of instant jobs doesn't wake a thousand."""
         if self._waking or not self.waiting:
-            return None
+            return
         while self._resting:
             if not (rest := self._resting.pop()).done():
                 self._waking = True
-                return rest.set_result(None)
+                rest.set_result(None)
+                return
         if len(self._tasks) < self._board.slots:
             self._waking = True
             self._tasks.append(None)

@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import anyio
 
@@ -60,8 +60,7 @@ class Solo:
                     await anyio.sleep(0.005)
             code = self._board.solo_exits[self.slot]
             return after_crash(job, "died" if code == NO_EXIT else describe_exit(code))
-        outcome: Outcome
-        outcome, spent = reply
+        outcome, spent = cast(tuple[Outcome, bool], reply)
         if spent:
             self.line.close()
         return outcome

@@ -1,4 +1,4 @@
-"""Runs a coroutine in a context of its own without making it a task, which would cost more than a small job."""
+"""Runs a coroutine in a context of its own without a task, which costs more than a small job."""
 
 import types
 from collections.abc import Coroutine, Generator

@@ -25,7 +25,7 @@ log = logging.getLogger("potatoq_sa")
 
 
 class Work:
-    """One attempt's transaction. A job that isn't in the table, as in eager mode, has no completion to write."""
+    """One attempt's transaction. In eager mode the job has no row, and so no completion to write."""
 
     def __init__(self, app: "Potatoq", job: Job, *, asynchronous: bool) -> None:
         self._job = job
@@ -84,7 +84,7 @@ class Work:
             conflict = isinstance(error, DBAPIError) and self._database.dialect.is_conflict(error)
             cut_off = self._connection is None or self._connection.invalidated
             if not (
-                conflict or cut_off or (self._completing and getattr(error, "connection_invalidated", 0))
+                conflict or cut_off or (self._completing and getattr(error, "connection_invalidated", False))
             ):
                 raise
             reason = " ".join(str(getattr(error, "orig", error)).split())

@@ -10,7 +10,6 @@ from sqlalchemy import (
     Connection,
     Engine,
     Float,
-    Row,
     bindparam,
     create_engine,
     delete,
@@ -26,7 +25,7 @@ from sqlalchemy.exc import DBAPIError
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
 from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
 from potatoq_sa.store.clock import Instant, from_now, now
-from potatoq_sa.store.rows import JOB_COLUMNS, STREAM_COLUMNS, insert_values, job_from, stream_from
+from potatoq_sa.store.rows import JOB_COLUMNS, STREAM_COLUMNS, Row, insert_values, job_from, stream_from
 from potatoq_sa.store.tables import history, in_state, jobs, ready_in
 
 UNBEGUN = "potatoq_unbegun"
@@ -203,7 +202,7 @@ class Dialect(ABC):
             found.append(after := lane)
         return found
 
-    def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row[Any]]:
+    def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row]:
         """Lock the first due jobs of each lane, and return their `JOB_COLUMNS`."""
         query = (
             select(*JOB_COLUMNS)

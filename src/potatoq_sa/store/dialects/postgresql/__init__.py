@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import ARRAY, URL, ColumnElement, Connection, Engine, Row, Text, any_, cast, literal, text
+from sqlalchemy import ARRAY, URL, ColumnElement, Connection, Engine, Text, any_, cast, literal, text
 from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
@@ -18,7 +18,7 @@ from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
 from potatoq_sa.store.dialects.portable import Dialect, Listener
 from potatoq_sa.store.dialects.postgresql import connecting, listener
 from potatoq_sa.store.dialects.postgresql.statements import Statements
-from potatoq_sa.store.rows import insert_values, stream_from
+from potatoq_sa.store.rows import Row, insert_values, stream_from
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _BEGIN_POOLED = _BEGIN + "".join(f"; SET LOCAL {name} = '{to}'" for name, to in connecting.SETTINGS.items())
@@ -147,7 +147,7 @@ class PostgreSQL(Dialect):
     def lanes(self, connection: Connection, stream: Stream, after: str, limit: int) -> list[str]:
         return list(connection.scalars(self._sql.lanes, {**_named(stream), "after": after, "limit": limit}))
 
-    def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row[Any]]:
+    def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row]:
         return list(connection.execute(self._sql.lane_fronts, {**_named(stream), "sizes": _json(sizes)}))
 
     def remove(

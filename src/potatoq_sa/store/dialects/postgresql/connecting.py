@@ -52,7 +52,7 @@ def own_engine(url: URL, model: Engine | None) -> Engine:
     plain = url.set(drivername="postgresql+psycopg")
     if model is None:
         _, parameters = plain.get_dialect()().create_connect_args(plain)
-        creator = partial(_connect, (), parameters)
+        creator = partial(_connect, (), dict(parameters))
     else:
         if not event.contains(model, "do_connect", _capture):
             event.listen(model, "do_connect", _capture)

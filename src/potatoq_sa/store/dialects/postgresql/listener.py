@@ -45,7 +45,6 @@ def listen(engine: Engine, channel: str) -> Notifications | None:
     except psycopg.Error as error:
         connection.close()
         raise OperationalError(f"LISTEN failed: {error}") from error
-    pooled.dbapi_connection = None  # or collecting the wrapper would close it
     return Notifications(connection)
 
 

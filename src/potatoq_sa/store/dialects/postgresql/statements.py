@@ -47,7 +47,8 @@ SELECT *, date_part('epoch', run_at - statement_timestamp()) FROM heads
 # ARRAY(...) is evaluated once. A join could run the LIMIT again and claim more than was asked for.
 _CLAIM = f"""
 WITH claimed AS (
-    UPDATE {{jobs}} SET state = 'running', worker = :worker, claim = :claim, started_at = statement_timestamp()
+    UPDATE {{jobs}}
+    SET state = 'running', worker = :worker, claim = :claim, started_at = statement_timestamp()
     WHERE ctid = ANY(ARRAY(
         SELECT ctid FROM (
             SELECT due.ctid, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
