@@ -66,7 +66,7 @@ def chaos(session):
 @nox.session(python=_python("3.13"))
 def bench(session):
     """Run the benchmarks."""
-    _install(session, "test")
+    _install(session, "test", also=("-r", "benchmarks/requirements.txt"))
     session.run("python", "-m", "benchmarks", *session.posargs, interrupt_timeout=30)
 
 

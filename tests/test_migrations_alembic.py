@@ -164,11 +164,11 @@ def test_sqlite_gets_no_script_that_could_drop_jobs(tmp_path, sqlite_url):
 
 
 @pytest.mark.parametrize(
-    ("backend", "driver", "template"),
+    ("database", "driver", "template"),
     [("postgres", "asyncpg", "async"), ("sqlite", "aiosqlite", "async"), ("postgres", "psycopg2", "generic")],
 )
-def test_other_drivers_and_the_async_template_work(request, tmp_path, backend, driver, template):
-    url = request.getfixturevalue(f"{backend}_url")
+def test_other_drivers_and_the_async_template_work(request, tmp_path, database, driver, template):
+    url = request.getfixturevalue(f"{database}_url")
     history = upgraded(tmp_path, url.replace(":", f"+{driver}:", 1), template=template)
     history.check()
     assert our_tables(url) == ALL_TABLES

@@ -84,6 +84,10 @@ def upgrade(op: Operations, schema: str | None) -> None:
             op.execute(CreateIndex(index))
         if dialect == "postgresql":
             op.execute(AlterTable(table, f"SET ({_vacuum_settings(table)})"))
+    if dialect == "postgresql":
+        # A claim adds a second entry for its row to each of these. Leave room, or every page splits.
+        for name in ("potatoq_jobs_pkey", "potatoq_jobs_id"):
+            op.execute(AlterTable(Table(name, MetaData(schema=schema)), "SET (fillfactor = 48)"))
 
 
 def downgrade(op: Operations, schema: str | None) -> None:
@@ -95,7 +99,7 @@ def _vacuum_settings(table: Table) -> str:
     """Dead rows slow a claim by their number, not by their share of the table."""
     # Each vacuum reads whole indexes, and history's are large.
     rows = 100_000 if table.name == "potatoq_history" else 1_000
-    triggers = ("vacuum", "vacuum_insert", "analyze")
+    triggers = ("vacuum", "vacuum_insert")
     return ", ".join(
         [
             *(

@@ -131,6 +131,11 @@ class NewJob(msgspec.Struct, gc=False):
     pending: int | None = None  # waits for this many members
 
     @property
+    def is_bare(self) -> bool:
+        """Whether the table's defaults are right for everything but its stream, id and payload."""
+        return not (self.meta or self.run_at or self.keys or self.workflow) and self.expires_at is None
+
+    @property
     def state(self) -> State:
         return State.READY if self.after_id is None and self.pending is None else State.WAITING
 

@@ -1,5 +1,6 @@
 """The queue's database: our own small pool, and the way to borrow a user's connection."""
 
+import asyncio
 import logging
 import os
 import random
@@ -8,10 +9,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import URL, Connection, Engine, exc, func, make_url, select
+from sqlalchemy.util import await_only
 
 from potatoq_sa.model.exceptions import ConfigurationError, OperationalError, SchemaError
 from potatoq_sa.model.urls import without_password
@@ -117,7 +120,9 @@ class Database:
             return False
         if url.host and url.database and _place(url) == _place(self.url):
             return True
-        ours = self._run(self.dialect.identity, (), begin=False, check_schema=False)
+        probe = partial(self._run, self.dialect.identity, (), begin=False, check_schema=False)
+        # An AsyncSession's event loop must not wait for our connection.
+        ours = await_only(asyncio.to_thread(probe)) if connection.dialect.is_async else probe()
         return ours == self.dialect.identity(connection)
 
     def listen(self) -> Listener | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sqlalchemy import (
+    DDL,
     BigInteger,
     Boolean,
     Column,
@@ -19,6 +20,7 @@ from sqlalchemy import (
     Table,
     Text,
     and_,
+    event,
     false,
     literal_column,
     text,
@@ -109,7 +111,7 @@ jobs = Table(
     Column("result", _Document),  # of a committed job
     Column("error", _Document),  # the last failure, in one line
     Column("attempts", _Document),  # one JSON line for each failed attempt
-    Index("potatoq_jobs_id", "id"),
+    Index("potatoq_jobs_id", "id", postgresql_with={"fillfactor": 48}),
     _partial("jobs_ready", *_STREAM, "run_at", "seq", where="state = 'ready'"),
     _partial("jobs_lanes", *_STREAM, "lane", "run_at", "seq", where="state = 'ready' AND lane IS NOT NULL"),
     _partial("jobs_held", "worker", where="worker IS NOT NULL"),
@@ -122,6 +124,9 @@ jobs = Table(
     _partial("jobs_dead", "app", "run_at", "seq", where="state = 'dead'"),
     sqlite_autoincrement=True,
 )
+# A claim adds a second entry for its row to the key and the id index. Without room, every page would split.
+_ROOMY_KEY = DDL("ALTER INDEX potatoq_jobs_pkey SET (fillfactor = 48)")  # type: ignore[no-untyped-call]
+event.listen(jobs, "after_create", _ROOMY_KEY.execute_if(dialect="postgresql"))
 
 # Finished jobs. A job leaves `jobs` once, so this key can't fail a batch; it also orders pruning.
 history = Table(

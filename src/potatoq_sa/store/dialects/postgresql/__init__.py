@@ -15,13 +15,14 @@ from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
 from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
-from potatoq_sa.store.dialects.portable import Dialect, Listener
-from potatoq_sa.store.dialects.postgresql import connecting, listener
+from potatoq_sa.store.dialects.portable import UNBEGUN, Dialect, Listener
+from potatoq_sa.store.dialects.postgresql import connecting, direct, listener
 from potatoq_sa.store.dialects.postgresql.statements import Statements
 from potatoq_sa.store.rows import Row, insert_values, stream_from
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _BEGIN_POOLED = _BEGIN + "".join(f"; SET LOCAL {name} = '{to}'" for name, to in connecting.SETTINGS.items())
+_COPY_FROM = 50  # jobs
 _MAX_INSERT_BYTES = 64 * 2**20
 _CONFLICTS = ("40001", "40P01")  # serialization failure, deadlock
 
@@ -98,11 +99,8 @@ class PostgreSQL(Dialect):
             connection.execute(self._sql.wake, self._wakes(streams))
 
     def _wakes(self, streams: Collection[Stream]) -> dict[str, str]:
-        firsts = {stream.queue: stream for stream in streams}
-        wakes = [
-            {"key": _lock_key(self._channel, "wake", stream.app, queue), "stream": _json(stream)}
-            for queue, stream in firsts.items()
-        ]
+        one_per_queue = dict(_notice(self._channel, stream) for stream in streams)
+        wakes = [{"key": key, "stream": notice} for key, notice in one_per_queue.items()]
         return {"channel": self._channel, "wakes": _json(wakes)}
 
     def among(self, column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
@@ -110,6 +108,27 @@ class PostgreSQL(Dialect):
         return column == any_(cast(listed, ARRAY(Text if column.type.python_type is str else column.type)))
 
     def insert(self, connection: Connection, new: Sequence[NewJob], *, wake: bool) -> None:
+        stream, own = new[0].stream, UNBEGUN in connection.info
+        bare = wake and all(job.stream is stream and job.is_bare for job in new)
+        if bare and len(new) == 1:
+            self._insert_bare(connection, new[0], own)
+        elif bare and own and len(new) >= _COPY_FROM:
+            self.begin(connection)
+            direct.copy(connection, self._sql.copy_bare, stream, new)
+            self.wake(connection, [stream])
+        else:
+            self._insert_any(connection, new, wake)
+
+    def _insert_bare(self, connection: Connection, job: NewJob, own: bool) -> None:
+        key, notice = _notice(self._channel, job.stream)
+        values = _named(job.stream)
+        values.update(id=job.id, payload=job.payload, key=key, channel=self._channel, notice=notice)
+        if own:
+            direct.execute(connection, self._sql.raw_insert_bare, [*values.values()])
+        else:
+            connection.execute(self._sql.insert_bare, values)
+
+    def _insert_any(self, connection: Connection, new: Sequence[NewJob], wake: bool) -> None:
         *earlier, last = _by_size(new)
         streams = {job.stream for job in new if job.state is State.READY} if wake else ()
         for chunk in earlier:
@@ -197,6 +216,12 @@ def _array(values: Collection[Any]) -> str:
 
 def _named(stream: Stream) -> dict[str, Any]:
     return {**stream._asdict(), "route": int(stream.route)}
+
+
+@lru_cache(maxsize=1024)
+def _notice(channel: str, stream: Stream) -> tuple[int, str]:
+    """The lock that lets a transaction notify for the stream's queue, and what it says."""
+    return _lock_key(channel, "wake", stream.app, stream.queue), _json(stream)
 
 
 @lru_cache(maxsize=1024)

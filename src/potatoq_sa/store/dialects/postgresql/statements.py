@@ -4,8 +4,11 @@ Lists travel as one text parameter, which every driver sends alike and quickly.
 """
 
 from sqlalchemy import TextClause, text
+from sqlalchemy.engine.default import DefaultDialect
 
 from potatoq_sa.store.dialects.portable import COPIED_TO_HISTORY
+
+_NUMBERED = DefaultDialect(paramstyle="numeric_dollar")
 
 # NOTIFY holds a global lock through COMMIT, so only one transaction at a time notifies for a queue.
 # Workers find the others' jobs by polling again soon after.
@@ -30,6 +33,11 @@ FROM json_to_recordset(CAST(CAST(:rows AS text) AS json)) AS new(
 """
 
 _STREAM = "app, queue, task, route, priority"
+
+_INSERT_BARE = f"""
+INSERT INTO {{jobs}} ({_STREAM}, id, payload) VALUES (:app, :queue, :task, :route, :priority, :id, :payload)
+RETURNING CASE WHEN pg_try_advisory_xact_lock(:key) THEN pg_notify(:channel, :notice) END
+"""
 
 _HEADS = f"""
 WITH RECURSIVE heads AS (
@@ -123,7 +131,9 @@ class Statements:
 
         self.wake = compiled(_WAKE)
         self.insert = compiled(f"WITH inserted AS ({_INSERT}) {_WAKE}")
-        self.copy = f"COPY {quoted_schema}.potatoq_jobs ({_STREAM}, id, payload) FROM STDIN"
+        self.insert_bare = compiled(_INSERT_BARE)
+        self.raw_insert_bare = str(self.insert_bare.compile(dialect=_NUMBERED)).encode()
+        self.copy_bare = f"COPY {quoted_schema}.potatoq_jobs ({_STREAM}, id, payload) FROM STDIN".encode()
         self.heads = compiled(_HEADS)
         self.claim = compiled(_CLAIM)
         self.lanes = compiled(_LANES)

@@ -1,0 +1,42 @@
+"""Inserts that go straight to psycopg, on our own connections. SQLAlchemy would cost more than the row."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import psycopg
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from potatoq_sa.model.job import NewJob, Stream
+
+_ROWS_AT_A_TIME = 200  # the server works on these while we write the next
+
+
+def execute(connection: Connection, statement: bytes, values: Sequence[object]) -> None:
+    with _driver(connection) as driver:
+        if (cursor := connection.info.get("potatoq_cursor")) is None:
+            cursor = connection.info["potatoq_cursor"] = psycopg.RawCursor(driver)
+        cursor.execute(statement, values)
+
+
+def copy(connection: Connection, statement: bytes, stream: Stream, jobs: Sequence[NewJob]) -> None:
+    """The jobs must be bare. Then no text holds a tab or a line break, and only backslashes need care."""
+    app, queue, task, route, priority = stream
+    prefix = f"{app}\t{queue}\t{task}\t{route:d}\t{priority}\t"
+    with _driver(connection) as driver, driver.cursor() as cursor, cursor.copy(statement) as sink:
+        for start in range(0, len(jobs), _ROWS_AT_A_TIME):
+            lines = [f"{prefix}{job.id}\t{job.payload}\n" for job in jobs[start : start + _ROWS_AT_A_TIME]]
+            sink.write("".join(lines).replace("\\", "\\\\"))
+            driver.pgconn.flush()
+
+
+@contextmanager
+def _driver(connection: Connection) -> Iterator[psycopg.Connection[Any]]:
+    driver = cast(psycopg.Connection[Any], connection.connection.dbapi_connection)
+    try:
+        yield driver
+    except psycopg.Error as error:
+        if driver.broken:
+            connection.invalidate()
+        raise DBAPIError(None, None, error) from error
