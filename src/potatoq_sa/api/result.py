@@ -95,7 +95,13 @@ class AsyncResult:
         """
         if self.app.conf.task_always_eager:
             return False
-        return self.app.database.transaction(cancelling.revoke, self.id, terminate) > 0
+        if self.app.database.transaction(cancelling.revoke, self.id, terminate):
+            return True
+        if self.app.conf.broker and not self.app.results.read_many([self.id]):
+            broker: Any = self.app.destination
+            broker.revoke_unseen(self.id)
+            return True
+        return False
 
     def _record(self) -> Record:
         return self._final or self._remember(self.app.results.read(self.id))

@@ -10,6 +10,7 @@ from potatoq_sa.api.dispatch import Dispatch
 from potatoq_sa.api.plan import Plan
 from potatoq_sa.api.request import Request, current_job
 from potatoq_sa.api.result import AsyncResult
+from potatoq_sa.api.signatures import Signature
 from potatoq_sa.enqueue import Hold
 from potatoq_sa.model import record, values
 from potatoq_sa.model.call import PLAIN_CALL, Call, CallKeywords, check_call
@@ -88,6 +89,16 @@ class Task(Generic[P, R]):
 
     def AsyncResult(self, id: str) -> "AsyncResult":
         return self.app.AsyncResult(id)
+
+    # Workflows
+
+    def s(self, /, *args: Any, **kwargs: Any) -> Signature:
+        """A call to send later. In a chain, the result of the step before comes first in its arguments."""
+        return Signature(self.app, self.name, args, kwargs)
+
+    def si(self, /, *args: P.args, **kwargs: P.kwargs) -> Signature:
+        """The same, but it takes no result from the step before."""
+        return Signature(self.app, self.name, args, kwargs, immutable=True)
 
     # Inside the task
 
