@@ -1,0 +1,49 @@
+"""Numbers and times, as the pages put them."""
+
+from datetime import UTC, datetime
+
+_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def compact(value: float) -> str:
+    for suffix, size in (("M", 1e6), ("k", 1e3)):
+        if value >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """In its largest unit, with the next one while that still matters."""
+    if seconds <= 0:
+        return "0 s"
+    if seconds < 0.9995:
+        return f"{max(seconds * 1000, 1):.0f} ms"
+    if seconds < 10:
+        return f"{round(seconds, 1):g} s"
+    whole = round(seconds)
+    place = next(place for place, (_, size) in enumerate(_UNITS) if whole >= size)
+    unit, size = _UNITS[place]
+    count, rest = divmod(whole, size)
+    if count < 10 and rest >= _UNITS[place + 1][1]:
+        smaller, smaller_size = _UNITS[place + 1]
+        return f"{count} {unit} {rest // smaller_size} {smaller}"
+    return f"{count:,} {unit}"
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    seconds = round((moment - now).total_seconds())
+    if seconds == 0:
+        return "now"
+    return f"in {duration(seconds)}" if seconds > 0 else f"{duration(-seconds)} ago"
+
+
+def instant(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
