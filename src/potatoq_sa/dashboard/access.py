@@ -67,7 +67,7 @@ def refuse_strangers(auth: Auth, request: Request) -> Response | None:
         return verdict
     if not verdict:
         return refusal("You may not see this dashboard.")
-    raise ConfigurationError(
+    raise TypeError(
         f"The dashboard's auth returned a {type(verdict).__name__}. Return True, False or a Flask response."
     )
 

@@ -7,7 +7,9 @@ from flask import Blueprint, Flask, request
 
 from potatoq_sa.api.app import Potatoq
 from potatoq_sa.dashboard import access
-from potatoq_sa.model.exceptions import ConfigurationError
+from potatoq_sa.dashboard.actions import Actions
+from potatoq_sa.dashboard.pages import Pages
+from potatoq_sa.model.exceptions import ConfigurationError, PotatoqError
 
 
 def blueprint(app: Potatoq, *, auth: access.Auth) -> Blueprint:
@@ -25,6 +27,18 @@ def blueprint(app: Potatoq, *, auth: access.Auth) -> Blueprint:
         return access.refuse_other_sites(request) or access.refuse_strangers(auth, request)
 
     site.after_request(access.confine)
+    pages, actions = Pages(app), Actions(app)
+    site.add_url_rule("/", view_func=pages.overview)
+    for page in (pages.jobs, pages.job, pages.errors, pages.queues, pages.schedules, pages.workers):
+        site.add_url_rule(f"/{page.__name__}", view_func=page)
+    for rule, action in {
+        "/selected/<any(retry, cancel, delete):change>": actions.change_selected,
+        "/matching/<any(retry, cancel, delete):change>": actions.change_matching,
+        "/queues/<any(pause, resume):change>": actions.change_pause,
+        "/schedules/<any(pause, resume, run):change>": actions.change_schedule,
+    }.items():
+        site.add_url_rule(rule, view_func=action, methods=["POST"])
+    site.register_error_handler(PotatoqError, pages.problem)
     return site
 
 

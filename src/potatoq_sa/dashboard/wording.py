@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+_JOB_CHANGES = {"retry": "Queued", "cancel": "Cancelled", "delete": "Deleted"}
+_OTHER_CHANGES = {"pause": "Paused. Jobs that are running will finish.", "resume": "Resumed."}
 
 
 def number(value: float) -> str:
@@ -47,3 +49,14 @@ def relative(moment: datetime, now: datetime) -> str:
 
 def instant(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def notice(did: str, count: int) -> str | None:
+    """It travels in the address, so it is chosen from these sentences and is never free text."""
+    if verb := _JOB_CHANGES.get(did):
+        return (
+            f"{verb} {plural(count, 'job')}."
+            if count
+            else "Nothing changed: no such job was in a state for that."
+        )
+    return _OTHER_CHANGES.get(did)
