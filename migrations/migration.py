@@ -65,12 +65,16 @@ class Migration:
             if applied and to == 0:
                 self._refuse_to_drop_jobs()
             for number in range(applied, to, -1):
-                self._record(number - 1)  # first, since undoing step 1 drops the record
                 STEPS[number - 1].downgrade(self._op, self.schema)
+                if number > 1:  # undoing step 1 drops the record
+                    self._record(number - 1)
 
     def _record(self, step: int) -> None:
-        self._op.execute(self._version.delete())
-        self._op.execute(self._version.insert().values(step=self._op.inline_literal(step)))
+        """In this order, the highest step on record is right even if no transaction joins the statements."""
+        number, recorded = self._op.inline_literal(step), self._version.c.step
+        self._op.execute(self._version.delete().where(recorded == number))
+        self._op.execute(self._version.insert().values(step=number))
+        self._op.execute(self._version.delete().where(recorded != number))
 
     def _refuse_to_drop_jobs(self) -> None:
         if self._connection is None:

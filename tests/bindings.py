@@ -7,16 +7,20 @@ from contextlib import asynccontextmanager, contextmanager
 
 import msgspec
 import pytest
-from sqlalchemy import ForeignKey, create_engine, event, make_url, text
+from sqlalchemy import ForeignKeyConstraint, String, create_engine, event, make_url, text
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
 from potatoq_sa import Potatoq, bind_session
 from potatoq_sa.enqueue import recent, sources
 
+pytest_plugins = ["tests.servers.mysql_fixtures"]
+
 POSTGRES_DRIVERS = ["psycopg", "psycopg2", "psycopg_async", "asyncpg"]
 SQLITE_DRIVERS = ["pysqlite", "aiosqlite"]
-ASYNC_DRIVERS = ["psycopg_async", "asyncpg", "aiosqlite"]
+MYSQL_DRIVERS = ["pymysql", "mysqldb", "aiomysql"]
+ASYNC_DRIVERS = ["psycopg_async", "asyncpg", "aiosqlite", "aiomysql"]
+OBSERVERS = {"postgresql": "psycopg", "sqlite": "pysqlite", "mysql": "pymysql"}
 
 
 def on(*drivers):
@@ -30,9 +34,12 @@ class Model(DeclarativeBase):
 class Order(Model):
     __tablename__ = "orders"
     id: Mapped[int] = mapped_column(primary_key=True)
-    item: Mapped[str] = mapped_column(default="potato")
-    follows: Mapped[int | None] = mapped_column(
-        ForeignKey("orders.id", deferrable=True, initially="DEFERRED")
+    item: Mapped[str] = mapped_column(String(100), default="potato")
+    follows: Mapped[int | None]
+    __table_args__ = (
+        ForeignKeyConstraint(["follows"], ["orders.id"], deferrable=True, initially="DEFERRED").ddl_if(
+            dialect=("postgresql", "sqlite")
+        ),
     )
 
 
@@ -42,7 +49,7 @@ class Queue:
     def __init__(self, url, **settings):
         self.url = url
         self.app = Potatoq("shop", database=url, **settings)
-        self.observer = create_engine(with_driver(url, "pysqlite" if url.startswith("sqlite") else "psycopg"))
+        self.observer = create_engine(with_driver(url, OBSERVERS[make_url(url).get_backend_name()]))
 
         @self.app.task(name="shop.receipt")
         def receipt(label):
@@ -190,17 +197,33 @@ def migrated_postgres_url(postgres):
         yield url
 
 
+@pytest.fixture(scope="session")
+def migrated_mysql_url(mysql_family):
+    with mysql_family.database() as url, migrated_queue(url):
+        yield url
+
+
+def server_of(driver):
+    """The name that begins the fixtures of this driver's database."""
+    return "sqlite" if driver in SQLITE_DRIVERS else "mysql_family" if driver in MYSQL_DRIVERS else "postgres"
+
+
 @pytest.fixture
 def queue(request, driver, unbind):
     if driver in SQLITE_DRIVERS:
         with migrated_queue(request.getfixturevalue("sqlite_url")) as queue:
             yield queue
         return
-    queue = Queue(request.getfixturevalue("migrated_postgres_url"))
+    if driver == "mysqldb":
+        pytest.importorskip("MySQLdb")
+    if driver in MYSQL_DRIVERS:
+        url, emptying = "migrated_mysql_url", "TRUNCATE orders"
+    else:
+        url, emptying = "migrated_postgres_url", "DELETE FROM orders; ALTER SEQUENCE orders_id_seq RESTART"
+    queue = Queue(request.getfixturevalue(url))
     with queue.observer.begin() as connection:
-        connection.execute(
-            text("DELETE FROM potatoq_jobs; DELETE FROM orders; ALTER SEQUENCE orders_id_seq RESTART")
-        )
+        connection.execute(text("DELETE FROM potatoq_jobs"))
+        connection.execute(text(emptying))
     yield queue
     queue.close()
 
@@ -230,7 +253,9 @@ def other_queue(tmp_path):
         yield queue
 
 
-every_driver = on(*POSTGRES_DRIVERS, *SQLITE_DRIVERS)
+every_driver = on(*POSTGRES_DRIVERS, *SQLITE_DRIVERS, *MYSQL_DRIVERS)
+on_servers = on(*POSTGRES_DRIVERS, *MYSQL_DRIVERS)
+on_mysql = on(*MYSQL_DRIVERS)
 on_postgres = on(*POSTGRES_DRIVERS)
 on_sqlite = on(*SQLITE_DRIVERS)
 strict = [pytest.mark.anyio, pytest.mark.filterwarnings("error::RuntimeWarning")]

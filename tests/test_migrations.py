@@ -7,13 +7,21 @@ from threading import Barrier
 from types import SimpleNamespace
 
 import pytest
-from sqlalchemy import Column, NullPool, Text, create_engine, inspect, make_url, text
+from sqlalchemy import Column, NullPool, Text, create_engine, event, inspect, make_url, text
 
+from potatoq_sa import Potatoq
 from potatoq_sa.migrations import migrate
 from potatoq_sa.migrations.steps import STEPS
 from potatoq_sa.model.exceptions import OperationalError, SchemaError
 from potatoq_sa.store import tables
 from potatoq_sa.store.database import Database
+from tests.project import working
+
+pytest_plugins = ["tests.servers.mysql_fixtures"]
+
+every_database = pytest.mark.parametrize(
+    "database_url", ["postgres", "sqlite", "mysql_family"], indirect=True
+)
 
 ENQUEUE = "INSERT INTO potatoq_jobs (task, payload) VALUES ('shop.send_receipt', '{}')"
 
@@ -43,6 +51,9 @@ def our_tables(url, schema=None):
 
 
 def catalog(url):
+    if url.startswith("mysql"):
+        shown = (sql(url, f"SHOW CREATE TABLE {name}")[0] for name in our_tables(url))
+        return sorted((name, sorted(line.strip(",") for line in ddl.splitlines())) for name, ddl in shown)
     rows = sql(url, SQLITE_CATALOG if url.startswith("sqlite") else POSTGRES_CATALOG)
     return sorted((name, " ".join((definition or "").split())) for name, definition in rows)
 
@@ -82,6 +93,7 @@ def has_colour(url):
     return "colour" in {column["name"] for column in inspect(engine_for(url)).get_columns("potatoq_jobs")}
 
 
+@every_database
 def test_a_migrated_schema_equals_the_table_definitions(database_url):
     run_migrate(database_url)
     assert sql(database_url, "SELECT step FROM potatoq_version") == [(tables.SCHEMA_VERSION,)]
@@ -89,6 +101,7 @@ def test_a_migrated_schema_equals_the_table_definitions(database_url):
     assert_equals_the_definitions(database_url)
 
 
+@every_database
 def test_migrating_again_keeps_the_jobs(database_url):
     run_migrate(database_url)
     sql(database_url, ENQUEUE)
@@ -96,6 +109,7 @@ def test_migrating_again_keeps_the_jobs(database_url):
     assert sql(database_url, "SELECT state FROM potatoq_jobs") == [("ready",)]
 
 
+@every_database
 def test_a_missing_schema_names_the_command_to_run(database_url):
     database = Database(database_url)
     with pytest.raises(SchemaError, match="module:app migrate"):
@@ -105,6 +119,7 @@ def test_a_missing_schema_names_the_command_to_run(database_url):
     database.close()
 
 
+@every_database
 def test_many_may_migrate_at_once(database_url):
     if name := database_url.startswith("postgresql") and make_url(database_url).database:
         sql(database_url, f"ALTER DATABASE {name} SET default_transaction_isolation = 'repeatable read'")
@@ -119,6 +134,7 @@ def test_many_may_migrate_at_once(database_url):
     assert sql(database_url, "SELECT step FROM potatoq_version") == [(len(STEPS),)]
 
 
+@every_database
 def test_a_new_step_keeps_the_jobs_and_the_old_release_accepts_it(database_url, monkeypatch):
     run_migrate(database_url)
     sql(database_url, ENQUEUE)
@@ -137,11 +153,46 @@ def test_a_step_that_fails_leaves_nothing_behind(database_url, monkeypatch):
     assert our_tables(database_url) == set()
 
 
+@every_database
 def test_a_table_of_the_same_name_is_not_taken_over(database_url):
     sql(database_url, "CREATE TABLE potatoq_history (mine INTEGER)")
     with pytest.raises(OperationalError, match=r"potatoq_history.* already exists"):
         run_migrate(database_url)
-    assert our_tables(database_url) == {"potatoq_history"}
+    # MySQL can't take back the table that came before.
+    left = {"potatoq_jobs"} if database_url.startswith("mysql") else set()
+    assert our_tables(database_url) == {"potatoq_history", *left}
+
+
+@pytest.mark.parametrize("stop_at", ["CREATE INDEX potatoq_jobs_ready", "potatoq_pauses (", "INSERT INTO"])
+def test_an_interrupted_migration_resumes_on_mysql(mysql_family_url, stop_at):
+    database = Database(mysql_family_url)
+
+    @event.listens_for(database.engine, "before_cursor_execute")
+    def interrupt(connection, cursor, statement, *_):
+        if stop_at in statement:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        migrate(database)
+    assert "potatoq_jobs" in our_tables(mysql_family_url)
+    with pytest.raises(SchemaError, match="migrate"):
+        database.transaction(lambda connection: None)
+    database.close()
+    run_migrate(mysql_family_url)
+    assert sql(mysql_family_url, "SELECT step FROM potatoq_version") == [(1,)]
+    assert_equals_the_definitions(mysql_family_url)
+
+
+def test_a_named_schema_is_a_database_on_mysql(mysql_family_url):
+    schema = f"{make_url(mysql_family_url).database} 100% `odd`"
+    app = Potatoq("shop", database=mysql_family_url, schema=schema)
+    app.migrate()
+    result = app.task(name="double")(lambda number: 2 * number).delay(2)
+    with working(app):
+        assert result.get(timeout=30) == 4
+    app.close()
+    assert our_tables(mysql_family_url, schema) == set(tables.metadata.tables)
+    assert our_tables(mysql_family_url) == set()
 
 
 def test_the_search_path_does_not_move_the_tables(postgres_url):

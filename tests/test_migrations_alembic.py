@@ -27,12 +27,15 @@ from tests.test_migrations import (
     add_step,
     assert_equals_the_definitions,
     engine_for,
+    every_database,
     has_colour,
     our_tables,
     run_migrate,
     sql,
 )
 from tests.waiting import wait_until
+
+pytest_plugins = ["tests.servers.mysql_fixtures"]
 
 ALL_TABLES = set(tables.metadata.tables)
 
@@ -88,11 +91,17 @@ def run_script(url, script):
     if url.startswith("sqlite"):
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
             connection.executescript(script)
+    elif url.startswith("mysql"):
+        with engine_for(url).connect() as connection:
+            for statement in script.split(";\n")[:-1]:
+                connection.exec_driver_sql(statement)
+            connection.commit()
     else:
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute(script)
 
 
+@every_database
 def test_autogenerate_pins_a_step_that_upgrades_and_downgrades(tmp_path, database_url):
     history = History(tmp_path, database_url, include(models()))
     revision = history.revise()
@@ -112,6 +121,7 @@ def test_check_fails_until_the_step_is_in_the_history(tmp_path, sqlite_url):
         History(tmp_path, sqlite_url, [MetaData(), include(MetaData())]).check()
 
 
+@every_database
 def test_a_downgrade_refuses_to_drop_jobs(tmp_path, database_url):
     history = upgraded(tmp_path, database_url)
     sql(database_url, ENQUEUE)
@@ -137,6 +147,7 @@ def test_a_downgrade_does_not_drop_a_job_that_commits_meanwhile(tmp_path, postgr
     assert sql(postgres_url, "SELECT count(*) FROM potatoq_jobs") == [(1,)]
 
 
+@every_database
 def test_an_sql_script_builds_the_same_schema(tmp_path, database_url):
     history = History(tmp_path, database_url, include(models()))
     history.revise()
@@ -156,6 +167,38 @@ def test_a_downgrade_script_stops_at_jobs(tmp_path, postgres_url):
     assert sql(postgres_url, "DELETE FROM potatoq_jobs RETURNING state") == [("ready",)]
     run_script(postgres_url, script)
     assert our_tables(postgres_url) == set()
+
+
+def test_a_mysql_downgrade_stops_at_a_job_that_commits_meanwhile_and_so_does_its_script(
+    tmp_path, mysql_family_url
+):
+    url = mysql_family_url
+    history = upgraded(tmp_path, url)
+    with ThreadPoolExecutor() as pool, engine_for(url).connect() as shop:
+        shop.execute(text(ENQUEUE))
+        downgrade = pool.submit(history.downgrade)
+        wait_until(
+            lambda: sql(url, "SELECT 1 FROM information_schema.processlist WHERE state LIKE '%metadata lock'")
+        )
+        shop.commit()
+        with pytest.raises(exc.DBAPIError, match=r"(?i)constraint"):
+            downgrade.result()
+    script = history.script(command.downgrade, "head:base")
+    with pytest.raises(exc.DBAPIError, match=r"(?i)constraint"):
+        run_script(url, script)
+    assert sql(url, "SELECT count(*) FROM potatoq_jobs") == [(1,)]
+    sql(url, "DELETE FROM potatoq_jobs")
+    run_script(url, script)
+    assert our_tables(url) == set()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "template"), [("mysql+aiomysql", "async"), ("mariadb+pymysql", "generic")]
+)
+def test_other_spellings_of_mariadb_work(tmp_path, mariadb_url, scheme, template):
+    history = upgraded(tmp_path, mariadb_url.replace("mysql+pymysql", scheme), template=template)
+    history.check()
+    assert_equals_the_definitions(mariadb_url)
 
 
 def test_sqlite_gets_no_script_that_could_drop_jobs(tmp_path, sqlite_url):
@@ -197,6 +240,7 @@ def test_a_history_with_a_named_schema_also_runs_on_sqlite(tmp_path, sqlite_url)
     assert our_tables(sqlite_url) == ALL_TABLES
 
 
+@every_database
 def test_adopting_alembic_keeps_the_jobs_and_can_build_a_new_database(tmp_path, database_url):
     run_migrate(database_url)
     sql(database_url, ENQUEUE)
@@ -208,6 +252,7 @@ def test_adopting_alembic_keeps_the_jobs_and_can_build_a_new_database(tmp_path, 
     assert our_tables(f"sqlite:///{tmp_path}/new.db") == ALL_TABLES
 
 
+@every_database
 def test_without_the_include_line_our_tables_are_left_alone(tmp_path, database_url, caplog):
     run_migrate(database_url)
     sql(database_url, "CREATE TABLE potatoq_of_a_newer_release (n INTEGER)")
@@ -233,6 +278,7 @@ def test_only_the_users_own_tables_are_generated_whatever_their_metadata_holds(t
     history.check()
 
 
+@every_database
 def test_a_new_release_adds_one_revision_and_old_ones_stay_pinned(tmp_path, database_url, monkeypatch):
     history = upgraded(tmp_path, database_url)
     with monkeypatch.context() as newer_release:

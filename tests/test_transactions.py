@@ -14,12 +14,16 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from potatoq_sa.enqueue.effects import Effect, effect_of
 from potatoq_sa.model.exceptions import EncodeError
 from tests.bindings import (
+    MYSQL_DRIVERS,
+    POSTGRES_DRIVERS,
+    SQLITE_DRIVERS,
     Declined,
     Order,
     Queue,
     every_driver,
     on,
     on_postgres,
+    on_servers,
     on_sqlite,
     place_order,
     strict,
@@ -61,7 +65,7 @@ async def test_reads_hold_nothing(shop, queue, driver):
     async with shop.begin() as session:
         await place_order(session)
     reads = ["WITH o AS (SELECT 'DELETE FROM x' AS a) SELECT * FROM o", "/* UPDATE */ -- INSERT\nSELECT 1"]
-    if "sqlite" not in driver:
+    if driver in POSTGRES_DRIVERS:
         reads.append("SET LOCAL statement_timeout = 60000")
     async with shop.session() as session:
         order = await session.get(Order, 1)
@@ -101,10 +105,13 @@ async def test_every_kind_of_write_holds(shop, queue, driver):
 
     statements = [
         text("UPDATE orders SET item = 'leek'"),
-        text("WITH o AS (SELECT 1) DELETE FROM orders WHERE id = 9"),
         select(Order).with_for_update(),
     ]
-    if "sqlite" not in driver:
+    if driver in MYSQL_DRIVERS:
+        statements.append(text("REPLACE INTO orders (id, item) VALUES (1, 'leek')"))
+    else:
+        statements.append(text("WITH o AS (SELECT 1) DELETE FROM orders WHERE id = 9"))
+    if driver in POSTGRES_DRIVERS:
         statements.append(select(insert(Order).values(item="leek").returning(Order.id).cte()))
     writes = [through_the_connection, pending_change, pending_insert, pending_delete]
     writes += [lambda session, statement=statement: session.execute(statement) for statement in statements]
@@ -211,7 +218,7 @@ async def test_listeners_enqueue_into_the_same_commit(shop, queue, driver):
         session.add(Order())
         await session.commit()
     assert queue.jobs() == moments
-    if "sqlite" not in driver:
+    if driver in POSTGRES_DRIVERS:
         assert (
             len(queue.column("SELECT xmin::text FROM orders UNION SELECT xmin::text FROM potatoq_jobs")) == 1
         )
@@ -234,7 +241,7 @@ async def test_a_job_that_misses_the_outbox_write_is_sent_after_commit(shop, que
     assert (seen, queue.jobs()) == ([[]], ["early", "late"])
 
 
-@on("asyncpg", "aiosqlite")
+@on("asyncpg", "aiosqlite", "aiomysql")
 async def test_child_tasks_join_their_parents_transaction_and_siblings_do_not(shop, queue):
     written, sibling_done = asyncio.Event(), asyncio.Event()
 
@@ -287,7 +294,7 @@ async def test_a_job_enqueued_once_the_transaction_is_over_is_sent_now(shop, que
     assert seen == [[ending]]
 
 
-@every_driver
+@on(*POSTGRES_DRIVERS, *SQLITE_DRIVERS)  # MySQL defers no constraint
 async def test_a_failed_commit_drops_its_jobs_and_its_handler_sends_now(shop, queue, other_queue):
     for fails_in, columns in {"commit": {"follows": 99}, "flush": {"id": 5}}.items():
         async with shop.session() as session:
@@ -302,7 +309,7 @@ async def test_a_failed_commit_drops_its_jobs_and_its_handler_sends_now(shop, qu
     assert (queue.jobs(), other_queue.jobs(), queue.orders()) == (["commit", "flush"], [], [])
 
 
-@every_driver
+@on(*POSTGRES_DRIVERS, *SQLITE_DRIVERS)  # on MySQL it takes a deadlock: see test_mysql_outbox.py
 async def test_a_swallowed_error_that_undoes_the_writes_drops_the_jobs(shop, queue, other_queue, driver):
     fatal = "INSERT OR ROLLBACK INTO orders VALUES (1, 'a', NULL)" if "sqlite" in driver else "SELECT 1 / 0"
     async with shop.begin() as session:
@@ -337,7 +344,7 @@ async def test_a_swallowed_error_that_keeps_the_writes_keeps_the_jobs(shop, queu
     assert (queue.jobs(), queue.orders()) == (["kept", "written since", "released"], [1, 3, 4])
 
 
-@on_postgres
+@on_servers
 async def test_of_two_sessions_the_latest_writer_holds_else_the_latest_explicit(shop, queue):
     async with shop.session() as first, shop.session() as second:
         await place_order(first)
@@ -432,7 +439,7 @@ async def test_what_cannot_be_seen_is_sent_now(shop, queue):
     assert queue.jobs() == ["core", "unbound", "function", "thread"]
 
 
-@on_postgres
+@on_servers
 async def test_enqueue_on_commit_false_sends_now(shop, queue):
     @queue.app.task(name="shop.audit", enqueue_on_commit=False)
     def audit(label):

@@ -24,6 +24,7 @@ from tests.bindings import (
     on_sqlite,
     place_order,
     real,
+    server_of,
     strict,
     with_driver,
 )
@@ -79,7 +80,7 @@ with Session.begin() as session:
 """
 
 
-@on("psycopg", "pysqlite")
+@on("psycopg", "pysqlite", "pymysql")
 def test_killing_the_process_right_after_commit_loses_nothing(queue, driver):
     url = with_driver(queue.url, driver).render_as_string(hide_password=False)
     killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_COMMIT, url])
@@ -111,7 +112,7 @@ async def test_ten_thousand_jobs_and_a_megabyte_fit_in_one_commit(shop, queue):
 
 @every_driver
 async def test_when_the_jobs_cannot_be_written_the_data_is_not_either(open_shop, request, driver):
-    url = request.getfixturevalue("sqlite_url" if "sqlite" in driver else "postgres_url")
+    url = request.getfixturevalue(f"{server_of(driver)}_url")
     if "sqlite" in driver:
         url += ".bare"
     unmigrated, shop = Queue(url), open_shop(url)

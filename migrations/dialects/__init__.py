@@ -7,6 +7,7 @@ from typing import Protocol
 from alembic.operations import Operations
 from sqlalchemy import Connection, Table
 
+from potatoq_sa.migrations.dialects.mysql import MySQL
 from potatoq_sa.migrations.dialects.postgresql import PostgreSQL
 from potatoq_sa.migrations.dialects.sqlite import SQLite
 
@@ -31,4 +32,9 @@ class Dialect(Protocol):
         """Make sure that no job gets in between counting them and dropping the table."""
 
 
-DIALECTS: dict[str, Callable[[Operations], Dialect]] = {"postgresql": PostgreSQL, "sqlite": SQLite}
+DIALECTS: dict[str, Callable[[Operations], Dialect]] = {
+    "postgresql": PostgreSQL,
+    "sqlite": SQLite,
+    "mysql": MySQL,
+    "mariadb": MySQL,
+}

@@ -6,6 +6,7 @@ from typing import Any
 
 from alembic.operations import Operations
 from sqlalchemy import (
+    DDL,
     BigInteger,
     Boolean,
     Column,
@@ -23,9 +24,11 @@ from sqlalchemy import (
     false,
     text,
 )
+from sqlalchemy.dialects import mysql
 from sqlalchemy.schema import CreateIndex, CreateTable, DropTable
 from sqlalchemy.types import TypeEngine
 
+from potatoq_sa.migrations.dialects.mysql import indexes_so_far
 from potatoq_sa.migrations.dialects.postgresql import AlterTable
 
 TABLES: tuple[str, ...] = (
@@ -39,8 +42,18 @@ TABLES: tuple[str, ...] = (
     "potatoq_progress",
     "potatoq_subscriptions",
     "potatoq_tallies",
+    "potatoq_locks",
     "potatoq_version",
 )
+
+_MYSQL = ("mysql", "mariadb")
+_MYSQL_OPTIONS = {
+    "engine": "InnoDB",
+    "row_format": "DYNAMIC",
+    # utf8mb4_bin ignores trailing spaces. Each server has its own name for this, and skips the other's.
+    "charset": "utf8mb4 /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */",
+    "comment": "potatoq_sa",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,8 @@ class _Spelling:
     serial: TypeEngine[int]
     now: str
     random_id: str
+    real: TypeEngine[float] = Float()  # noqa: RUF009
+    partial_indexes: bool = True
 
 
 _SPELLINGS = {
@@ -70,7 +85,18 @@ _SPELLINGS = {
         now="(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)",
         random_id="(lower(hex(randomblob(16))))",
     ),
+    "mysql": _Spelling(
+        exact=String,
+        document=mysql.LONGTEXT(),
+        instant=mysql.DATETIME(fsp=6),
+        serial=BigInteger(),
+        now="(UTC_TIMESTAMP(6))",
+        random_id="(uuid())",
+        real=mysql.DOUBLE(),
+        partial_indexes=False,
+    ),
 }
+_SPELLINGS["mariadb"] = _SPELLINGS["mysql"]
 
 _STREAM = ("app", "queue", "task", "route", "priority")
 
@@ -79,9 +105,12 @@ _STREAM = ("app", "queue", "task", "route", "priority")
 def upgrade(op: Operations, schema: str | None) -> None:
     dialect = op.get_context().dialect.name
     for table in _tables(schema, _SPELLINGS[dialect]):
-        op.execute(CreateTable(table))
+        made = indexes_so_far(op, table) if dialect in _MYSQL else None
+        if made is None:
+            op.execute(CreateTable(table))
         for index in sorted(table.indexes, key=lambda index: str(index.name)):
-            op.execute(CreateIndex(index))
+            if index.name not in (made or ()):
+                op.execute(CreateIndex(index))
         if dialect == "postgresql":
             op.execute(AlterTable(table, f"SET ({_vacuum_settings(table)})"))
     if dialect == "postgresql":
@@ -91,8 +120,13 @@ def upgrade(op: Operations, schema: str | None) -> None:
 
 
 def downgrade(op: Operations, schema: str | None) -> None:
-    for name in TABLES:
-        op.execute(DropTable(Table(name, MetaData(schema=schema))))
+    dialect = op.get_context().dialect
+    tables = [Table(name, MetaData(schema=schema)) for name in TABLES]
+    if dialect.name in _MYSQL:  # one statement, since there is no transaction to make several into one
+        op.execute(DDL("DROP TABLE " + ", ".join(map(dialect.identifier_preparer.format_table, tables))))  # type: ignore[no-untyped-call]
+        return
+    for table in tables:
+        op.execute(DropTable(table))
 
 
 def _vacuum_settings(table: Table) -> str:
@@ -115,6 +149,36 @@ def _vacuum_settings(table: Table) -> str:
 
 def _partial(name: str, *columns: str, where: str) -> Index:
     return Index(f"potatoq_{name}", *columns, postgresql_where=text(where), sqlite_where=text(where))
+
+
+def _partial_indexes() -> list[Index]:
+    return [
+        _partial("jobs_ready", *_STREAM, "run_at", "seq", where="state = 'ready'"),
+        _partial(
+            "jobs_lanes", *_STREAM, "lane", "run_at", "seq", where="state = 'ready' AND lane IS NOT NULL"
+        ),
+        _partial("jobs_held", "worker", where="worker IS NOT NULL"),
+        _partial(
+            "jobs_limited", "concurrency_key", where="state = 'running' AND concurrency_key IS NOT NULL"
+        ),
+        _partial("jobs_ordered", "order_key", "state", "seq", where="order_key IS NOT NULL"),
+        _partial("jobs_twins", "unique_key", "state", "seq", where="unique_key IS NOT NULL"),
+        _partial("jobs_workflow", "workflow", "state", where="workflow IS NOT NULL"),
+        _partial("jobs_after", "after_id", where="after_id IS NOT NULL"),
+        _partial("jobs_dead", "app", "run_at", "seq", where="state = 'dead'"),
+    ]
+
+
+def _whole_indexes() -> list[Index]:
+    return [
+        Index("potatoq_jobs_ready", "state", *_STREAM, "run_at", "seq"),
+        Index("potatoq_jobs_lanes", "state", *_STREAM, "lane", "run_at", "seq"),
+        Index("potatoq_jobs_held", "worker"),
+        Index("potatoq_jobs_ordered", "order_key", "state", "seq"),
+        Index("potatoq_jobs_twins", "unique_key"),
+        Index("potatoq_jobs_workflow", "workflow"),
+        Index("potatoq_jobs_after", "after_id"),
+    ]
 
 
 def _tables(schema: str | None, spelling: _Spelling) -> list[Table]:
@@ -157,19 +221,7 @@ def _tables(schema: str | None, spelling: _Spelling) -> list[Table]:
         Column("error", document),
         Column("attempts", document),
         Index("potatoq_jobs_id", "id"),
-        _partial("jobs_ready", *_STREAM, "run_at", "seq", where="state = 'ready'"),
-        _partial(
-            "jobs_lanes", *_STREAM, "lane", "run_at", "seq", where="state = 'ready' AND lane IS NOT NULL"
-        ),
-        _partial("jobs_held", "worker", where="worker IS NOT NULL"),
-        _partial(
-            "jobs_limited", "concurrency_key", where="state = 'running' AND concurrency_key IS NOT NULL"
-        ),
-        _partial("jobs_ordered", "order_key", "state", "seq", where="order_key IS NOT NULL"),
-        _partial("jobs_twins", "unique_key", "state", "seq", where="unique_key IS NOT NULL"),
-        _partial("jobs_workflow", "workflow", "state", where="workflow IS NOT NULL"),
-        _partial("jobs_after", "after_id", where="after_id IS NOT NULL"),
-        _partial("jobs_dead", "app", "run_at", "seq", where="state = 'dead'"),
+        *(_partial_indexes() if spelling.partial_indexes else _whole_indexes()),
         sqlite_autoincrement=True,
     )
     Table(
@@ -271,11 +323,20 @@ def _tables(schema: str | None, spelling: _Spelling) -> list[Table]:
         Column("process", BigInteger, primary_key=True, autoincrement=False),
         Column("succeeded", Integer, nullable=False),
         Column("failed", Integer, nullable=False),
-        Column("lag", Float, nullable=False),
+        Column("lag", spelling.real, nullable=False),
+    )
+    Table(
+        "potatoq_locks",
+        metadata,
+        Column("slot", Integer, primary_key=True, autoincrement=False),
     )
     Table(
         "potatoq_version",
         metadata,
         Column("step", Integer, primary_key=True, autoincrement=False),
     )
+    for table in metadata.tables.values():
+        table.kwargs.update(
+            {f"{each}_{option}": to for each in _MYSQL for option, to in _MYSQL_OPTIONS.items()}
+        )
     return list(metadata.tables.values())

@@ -1,10 +1,11 @@
 import getpass
+import os
 import secrets
 from contextlib import contextmanager, suppress
 
 import pymysql
 
-from tests.servers.server import Server, find_program
+from tests.servers.server import MissingProgram, Server, find_program
 
 
 class MariaDB(Server):
@@ -76,14 +77,17 @@ class MariaDB(Server):
 
 
 class MySQL(MariaDB):
-    """Oracle's server. Give `program` where the `mysqld` on PATH is MariaDB's."""
+    """Oracle's server. Give `program`, or set MYSQLD, where the `mysqld` on PATH is MariaDB's."""
 
-    def __init__(self, program="mysqld", **settings):
+    def __init__(self, program=None, **settings):
         super().__init__(**{"mysqlx": "OFF", **settings})
-        self._program = program
+        self._program = program or os.environ.get("MYSQLD", "mysqld")
 
     def prepare(self):
         self.initialize(self.program(), "--initialize-insecure")
 
     def program(self):
-        return find_program(self._program)
+        found = find_program(self._program)
+        if os.path.realpath(found).endswith("mariadbd"):
+            raise MissingProgram("Oracle's mysqld is not installed (or set MYSQLD to its path)")
+        return found

@@ -17,6 +17,8 @@ from potatoq_sa.enqueue import recent
 from potatoq_sa.enqueue.effects import Effect, effect_of
 from potatoq_sa.enqueue.ending import Ending
 from potatoq_sa.enqueue.internals import asks_for_row_locks
+from potatoq_sa.store.dialects import mysql_errors
+from potatoq_sa.store.dialects.mysql_errors import Code
 
 _USER = "_potatoq_user"
 _USER_WROTE = "_potatoq_user_wrote"
@@ -123,9 +125,21 @@ def _see_error(context: ExceptionContext) -> None:
     if connection is None or context.is_disconnect:
         return
     _add(_met_error, connection)
-    if getattr(context.execution_context, "potatoq_had_begun", False) and not sqlite_has_begun(connection):
-        for callback in Ending.of(connection).if_undone:
+    if (ending := Ending.existing(connection)) is not None and _undid_everything(context, connection):
+        for callback in ending.if_undone:
             callback()
+
+
+def _undid_everything(context: ExceptionContext, connection: Connection) -> bool:
+    """Whether the database rolled back by itself, and will take what follows as a new transaction."""
+    if connection.dialect.name not in mysql_errors.BACKENDS:
+        return getattr(context.execution_context, "potatoq_had_begun", False) and not sqlite_has_begun(
+            connection
+        )
+    code = mysql_errors.code_of(context.original_exception)
+    if code == Code.LOCK_TIMEOUT:
+        return bool(connection.exec_driver_sql("SELECT @@innodb_rollback_on_timeout").scalar())
+    return code in (Code.DEADLOCK, Code.CHANGED_SINCE_SNAPSHOT)
 
 
 def _add(transactions: WeakSet[Transaction], connection: Connection) -> None:

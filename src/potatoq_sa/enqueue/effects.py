@@ -20,7 +20,7 @@ _QUOTED = re.compile(
 _HARMLESS_START = re.compile(
     r"""[\s(]*+ (?: \Z | (?: SELECT | WITH | VALUES | TABLE | SHOW | EXPLAIN | DESCRIBE | PRAGMA | SET | RESET
     | BEGIN | START | SAVEPOINT | RELEASE | ROLLBACK | COMMIT | DECLARE | FETCH | MOVE | CLOSE | LISTEN
-    | UNLISTEN | DEALLOCATE | DISCARD )\b )""",
+    | UNLISTEN | USE | DEALLOCATE | DISCARD )\b )""",
     re.VERBOSE,
 )
 _WRITE_WITHIN = re.compile(
@@ -34,6 +34,8 @@ _LONGEST_REMEMBERED = 20_000
 
 
 def effect_of(sql: str) -> Effect | None:
+    if sql.startswith("INSERT "):  # often long, and seldom the same twice
+        return Effect.WRITES
     return _remembered(sql) if len(sql) <= _LONGEST_REMEMBERED else _judge(sql)
 
 

@@ -22,7 +22,7 @@ class Ending:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.before_commit: list[Callable[[], None]] = []
-        self.if_undone: list[Callable[[], None]] = []  # SQLite rolled back by itself, and work goes on
+        self.if_undone: list[Callable[[], None]] = []  # the database rolled back by itself, and work goes on
         self.over = False
         self.wants_lock = False  # SQLite's write lock, which it has or is waiting for
         self.afterwards: list[Callable[[bool], None]] = []  # each is told whether it committed

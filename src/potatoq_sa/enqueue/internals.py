@@ -41,7 +41,11 @@ def is_over(transaction: SessionTransaction) -> bool:
 def is_autocommit(connection: Connection) -> bool:
     if connection.closed or connection.invalidated:
         return False
-    asked_of_driver = getattr(connection.connection.dbapi_connection, "autocommit", None) is True
+    pooled = connection.connection
+    ask_mysql = getattr(pooled.driver_connection, "get_autocommit", None)
+    asked_of_driver = (
+        ask_mysql() if ask_mysql else getattr(pooled.dbapi_connection, "autocommit", None) is True
+    )
     return asked_of_driver or connection._is_autocommit_isolation()
 
 

@@ -9,6 +9,7 @@ from potatoq_sa.enqueue import activity
 from potatoq_sa.enqueue.parcel import Jobs, Parcel, merge
 from potatoq_sa.enqueue.sqlite_lock import has_lock
 from potatoq_sa.store.database import Database
+from potatoq_sa.store.dialects.mysql_errors import Code, code_of
 
 _READ_ONLY_TRANSACTION = "25006"
 
@@ -77,6 +78,8 @@ def _can_wake(connection: Connection) -> bool:
 def _is_refusal_to_write(error: BaseException | None) -> bool:
     while error is not None:
         if _READ_ONLY_TRANSACTION in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None)):
+            return True
+        if code_of(error) == Code.READ_ONLY_TRANSACTION:
             return True
         error = error.__cause__
     return False

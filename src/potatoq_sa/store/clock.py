@@ -46,7 +46,9 @@ class Instant(TypeDecorator[datetime]):
             return (value - EPOCH) // MICROSECOND
         return value.astimezone(UTC).replace(tzinfo=None)
 
-    def process_result_value(self, value: datetime | int | None, dialect: Dialect) -> datetime | None:
+    def process_result_value(self, value: datetime | int | str | None, dialect: Dialect) -> datetime | None:
+        if isinstance(value, str):  # MySQL takes a parameter for text, and so an expression that has one
+            value = datetime.fromisoformat(value)
         if isinstance(value, datetime):
             return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
         return None if value is None else EPOCH + value * MICROSECOND

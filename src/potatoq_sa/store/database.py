@@ -116,7 +116,7 @@ class Database:
         url = connection.engine.url
         if connection.engine is self._model:
             return True
-        if url.get_backend_name() != self.url.get_backend_name():
+        if url.get_backend_name() not in (self.dialect.name, *self.dialect.aliases):
             return False
         if url.host and url.database and _place(url) == _place(self.url):
             return True

@@ -38,21 +38,26 @@ SCHEMA_VERSION = 1
 
 metadata = MetaData()
 
+_MYSQL = ("mysql", "mariadb")
+_MYSQL_OPTIONS = {
+    "engine": "InnoDB",
+    "row_format": "DYNAMIC",
+    # utf8mb4_bin ignores trailing spaces. Each server has its own name for this, and skips the other's.
+    "charset": "utf8mb4 /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */",
+    "comment": "potatoq_sa",
+}
+
 
 def _exact(length: int) -> TypeEngine[str]:
     """Text that compares byte for byte, which is also the fastest way to index it."""
-    return (
-        String(length)
-        .with_variant(Text(collation="C"), "postgresql")
-        .with_variant(mysql.VARCHAR(length, charset="utf8mb4", collation="utf8mb4_bin"), "mysql", "mariadb")
-    )
+    return String(length).with_variant(Text(collation="C"), "postgresql")
 
 
 _Name = _exact(MAX_NAME_LENGTH)
 _ShortName = _exact(MAX_QUEUE_LENGTH)
 _Word = _exact(16)
 _Key = _exact(64)
-_Document = Text().with_variant(mysql.LONGTEXT(charset="utf8mb4"), "mysql", "mariadb")
+_Document = Text().with_variant(mysql.LONGTEXT(), *_MYSQL)
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
 _ZERO = text("0")
 
@@ -70,7 +75,13 @@ def _compile_random_id(element: random_id, compiler: SQLCompiler, **options: Any
 
 
 def _partial(name: str, *columns: str, where: str) -> Index:
-    return Index(f"potatoq_{name}", *columns, postgresql_where=text(where), sqlite_where=text(where))
+    index = Index(f"potatoq_{name}", *columns, postgresql_where=text(where), sqlite_where=text(where))
+    return index.ddl_if(dialect=("postgresql", "sqlite"))  # type: ignore[arg-type]
+
+
+def _whole(name: str, *columns: str) -> Index:
+    """For MySQL, which has no partial indexes."""
+    return Index(f"potatoq_{name}", *columns).ddl_if(dialect=_MYSQL)  # type: ignore[arg-type]
 
 
 _STREAM = Stream._fields
@@ -122,6 +133,15 @@ jobs = Table(
     _partial("jobs_after", "after_id", where="after_id IS NOT NULL"),
     # A dead job's `run_at` is when it died.
     _partial("jobs_dead", "app", "run_at", "seq", where="state = 'dead'"),
+    # Every job is in each of these, and a claim rewrites those with its state or worker. So there are fewer:
+    # running and dead jobs are found through the first.
+    _whole("jobs_ready", "state", *_STREAM, "run_at", "seq"),
+    _whole("jobs_lanes", "state", *_STREAM, "lane", "run_at", "seq"),
+    _whole("jobs_held", "worker"),
+    _whole("jobs_ordered", "order_key", "state", "seq"),
+    _whole("jobs_twins", "unique_key"),
+    _whole("jobs_workflow", "workflow"),
+    _whole("jobs_after", "after_id"),
     sqlite_autoincrement=True,
 )
 # A claim adds a second entry for its row to the key and the id index. Without room, every page would split.
@@ -241,7 +261,14 @@ tallies = Table(
     Column("process", BigInteger, primary_key=True, autoincrement=False),
     Column("succeeded", Integer, nullable=False),
     Column("failed", Integer, nullable=False),
-    Column("lag", Float, nullable=False),
+    Column("lag", Float().with_variant(mysql.DOUBLE(asdecimal=False), *_MYSQL), nullable=False),
+)
+
+# Rows to lock, for MySQL, which has no other lock that ends with a transaction.
+locks = Table(
+    "potatoq_locks",
+    metadata,
+    Column("slot", Integer, primary_key=True, autoincrement=False),
 )
 
 version = Table(
@@ -249,6 +276,9 @@ version = Table(
     metadata,
     Column("step", Integer, primary_key=True, autoincrement=False),
 )
+
+for _table in metadata.tables.values():
+    _table.kwargs.update({f"{name}_{key}": to for name in _MYSQL for key, to in _MYSQL_OPTIONS.items()})
 
 
 def in_state(*states: State, table: FromClause = jobs) -> ColumnElement[bool]:

@@ -25,7 +25,12 @@ def dialect_for(url: URL, schema: str | None) -> Dialect:
             from potatoq_sa.store.dialects.sqlite import SQLite
 
             return SQLite(schema)
+        case "mysql" | "mariadb":
+            from potatoq_sa.store.dialects.mysql import MySQL
+
+            return MySQL(schema or url.database or None)
         case other:
             raise ConfigurationError(
-                f"The queue can't live in a {other!r} database. Use a postgresql:// or sqlite:/// URL."
+                f"The queue can't live in a {other!r} database. "
+                "Use a postgresql://, mysql:// or sqlite:/// URL."
             )

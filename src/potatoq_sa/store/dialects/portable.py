@@ -60,6 +60,7 @@ class Listener(Protocol):
 
 class Dialect(ABC):
     name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()  # other names that a URL may give it
     drivers: ClassVar[tuple[str, str]]  # sync and async
     single_writer: ClassVar[bool] = False
     poll_interval: ClassVar[float]
@@ -148,36 +149,45 @@ class Dialect(ABC):
             while row:
                 wait = (row.run_at - row.now).total_seconds()
                 found.append(Head(stream_from(row), Position(row.run_at, row.seq), wait))
-                # With `>`, SQLite would walk through the whole stream that it is meant to skip.
-                later = tuple_(*STREAM_COLUMNS[1:]) >= (row.queue, row.task, row.route, row.priority + 1)
+                later = self._streams_from((row.queue, row.task, row.route, row.priority + 1))
                 row = connection.execute(query.where(later)).first()
         return found
+
+    def _streams_from(self, first: Sequence[Any]) -> ColumnElement[bool]:
+        # With `>`, SQLite would walk through the whole stream that it is meant to skip.
+        return tuple_(*STREAM_COLUMNS[1:]) >= tuple(first)
 
     def claim(self, connection: Connection, claimant: Claimant, orders: Sequence[Order]) -> Receipt:
         self.begin(connection)
         deliveries = {}
         room = MAX_CLAIM_BYTES
-        for stream, size, start in orders:
-            query = (
-                select(*JOB_COLUMNS, jobs.c.run_at)
-                .where(ready_in(stream), jobs.c.run_at.between(start.run_at, now()))
-                .order_by(jobs.c.run_at, jobs.c.seq)
-                .limit(size)
-                .with_for_update(skip_locked=True)
-            )
-            taken = []
-            with connection.execute(query) as rows:
-                for row in rows:
-                    taken.append(job := job_from(row, stream))
-                    room -= len(job.payload) + len(job.input or "")
-                    if room <= 0:
-                        break
+        for order in orders:
+            taken, reached, size = self._lock_next(connection, order, room)
             if taken:
                 self.take(connection, claimant, taken)
-                deliveries[stream] = Delivery(taken, Position(row.run_at, row.seq))
-            if room <= 0:
+                deliveries[order.stream] = Delivery(taken, reached)
+            if (room := room - size) <= 0:
                 break
         return Receipt(deliveries, cut_short=room <= 0)
+
+    def _lock_next(self, connection: Connection, order: Order, room: int) -> tuple[list[Job], Position, int]:
+        """The order's jobs until they fill `room`, the place of the last, and their size."""
+        stream, count, reached = order
+        query = (
+            select(*JOB_COLUMNS, jobs.c.run_at)
+            .where(ready_in(stream), jobs.c.run_at.between(reached.run_at, now()))
+            .order_by(jobs.c.run_at, jobs.c.seq)
+            .limit(count)
+            .with_for_update(skip_locked=True)
+        )
+        taken, size = [], 0
+        with connection.execute(query) as rows:
+            for row in rows:
+                taken.append(job := job_from(row, stream))
+                size += len(job.payload) + len(job.input or "")
+                if size >= room:
+                    break
+        return taken, Position(row.run_at, row.seq) if taken else reached, size
 
     def take(self, connection: Connection, claimant: Claimant, locked: Sequence[Job]) -> None:
         """Claim rows that this transaction has already locked."""
@@ -230,19 +240,24 @@ class Dialect(ABC):
         """
         self.begin(connection)
         named = {(job.seq, job.claim) for job in leaving}
-        rows = connection.execute(
-            select(jobs.c.seq, jobs.c.claim)
-            .where(self.among(jobs.c.seq, [seq for seq, _ in named]))
-            .with_for_update()
-        )
-        held = {seq for seq, claim in rows if (seq, claim or 0) in named}
-        these = self.among(jobs.c.seq, held)
+        claims = self._lock_claims(connection, [seq for seq, _ in named])
+        held = {seq for seq, claim in claims if (seq, claim or 0) in named}
         if ending:
-            if values := [{"of": seq, "result": text} for seq, text in results.items() if seq in held]:
-                connection.execute(update(jobs).where(jobs.c.seq == bindparam("of")), values)
-            copies = select(now(), literal(ending.value), *jobs.c[COPIED_TO_HISTORY]).where(these)
-            connection.execute(
-                insert(history).from_select(["finished_at", "state", *COPIED_TO_HISTORY], copies)
-            )
-        connection.execute(delete(jobs).where(these))
+            self._archive(connection, held, ending, results)
+        connection.execute(delete(jobs).where(self.among(jobs.c.seq, held)))
         return held
+
+    def _lock_claims(self, connection: Connection, seqs: Collection[int]) -> Iterable[Sequence[Any]]:
+        """Lock the jobs, and return the `seq` and `claim` of each."""
+        return connection.execute(
+            select(jobs.c.seq, jobs.c.claim).where(self.among(jobs.c.seq, seqs)).with_for_update()
+        )
+
+    def _archive(
+        self, connection: Connection, seqs: Collection[int], ending: Ending, results: Mapping[int, str]
+    ) -> None:
+        if values := [{"of": seq, "result": text} for seq, text in results.items() if seq in seqs]:
+            connection.execute(update(jobs).where(jobs.c.seq == bindparam("of")), values)
+        copies = select(now(), literal(ending.value), *jobs.c[COPIED_TO_HISTORY])
+        names = ["finished_at", "state", *COPIED_TO_HISTORY]
+        connection.execute(insert(history).from_select(names, copies.where(self.among(jobs.c.seq, seqs))))
