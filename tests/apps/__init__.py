@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import time
 from pathlib import Path
 
@@ -22,4 +23,4 @@ def gate_is_open(name="gate"):
 
 def wait_for_gate(name="gate"):
     while not gate_is_open(name):
-        time.sleep(0.02)
+        select.select([], [], [], 0.02)  # `time.sleep` fails under libfaketime

@@ -4,8 +4,9 @@ Jobs with a caller's own id come this way too, so that a repeated id is dropped 
 """
 
 from collections.abc import Callable
+from itertools import product, starmap
 
-from sqlalchemy import Connection, bindparam, case, func, select, update
+from sqlalchemy import Connection, ScalarSelect, bindparam, case, func, select, update
 
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES
 from potatoq_sa.model.job import NO_APP, NO_QUEUE, Job, Keys, Route, State, Stream
@@ -77,15 +78,23 @@ def _without_repeats(connection: Connection, found: list[Job]) -> list[Job]:
     return fresh
 
 
+def _first_waiting(app: str, queue: str) -> ScalarSelect[int]:
+    return (
+        select(jobs.c.seq)
+        .where(in_state(State.READY), jobs.c.app == bindparam(app), jobs.c.queue == bindparam(queue))
+        .where(jobs.c.task == bindparam("name"), jobs.c.route < int(Route.KEYED))
+        .order_by(*jobs.c["route", "priority", "run_at", "seq"])
+        .limit(1)
+        .scalar_subquery()
+    )
+
+
+# One probe for each pair: with IN, PostgreSQL walks the index instead of seeking in it.
+_FIRST_UNSTAMPED = select(*starmap(_first_waiting, product(("own_app", "no_app"), ("own_queue", "no_queue"))))
+
+
 def first_unstamped(connection: Connection, stream: Stream) -> int | None:
     """The `seq` of the oldest job that will join this stream, and may come before jobs that are in it."""
-    waiting = (
-        select(jobs.c.seq)
-        .where(in_state(State.READY), jobs.c.app.in_([stream.app, NO_APP]))
-        .where(jobs.c.queue.in_([stream.queue, NO_QUEUE]), jobs.c.task == stream.task)
-        .where(jobs.c.route.in_([int(route) for route in Route if not route.keyed]))
-        .limit(_BATCH)
-        .subquery()
-    )
-    first: int | None = connection.scalar(select(func.min(waiting.c.seq)))
-    return first
+    places = {"own_app": stream.app, "no_app": NO_APP, "own_queue": stream.queue, "no_queue": NO_QUEUE}
+    firsts = connection.execute(_FIRST_UNSTAMPED, {**places, "name": stream.task}).one()
+    return min(filter(None, firsts), default=None)

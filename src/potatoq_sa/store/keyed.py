@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select
 from potatoq_sa.model.claims import Claimant
 from potatoq_sa.model.job import Ending, Job, State, Stream
 from potatoq_sa.model.limits import Lane, Limits
+from potatoq_sa.model.outcomes import Pause
 from potatoq_sa.store import intake, ordering, pauses, rates, twins
 from potatoq_sa.store.clock import from_now
 from potatoq_sa.store.departing import depart
@@ -35,6 +36,10 @@ def claim(
     # Count only after the locks are held: without them, two claimers would both see the last free place.
     lock_tasks(connection, [stream])
     lock_shared_limits(connection, stream.app, limits.shared_names)
+
+    # A pause is written with the snooze that frees a place, so the worker's last survey isn't recent enough.
+    if paused_for := pauses.in_force(connection, stream.app).get(Pause("task", stream.task)):
+        return Turn([], last_lane, False, True, paused_for)
 
     most = size + _SPARE_LANES
     lanes = dialect.lanes(connection, stream, last_lane, most)

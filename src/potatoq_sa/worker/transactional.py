@@ -3,7 +3,7 @@
 import logging
 import random
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from potatoq_sa.model.job import Job
 from potatoq_sa.model.outcomes import Outcome, Succeeded
 from potatoq_sa.store import settling
 from potatoq_sa.store.database import Database
+from potatoq_sa.store.errors import is_refusal_to_write
 
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
@@ -35,6 +36,7 @@ class Work:
         self._sync = getattr(self.session, "sync_session", self.session)
         self._connection: Connection | None = None
         self._completing = False
+        self._stale = False
 
     def open(self, _: object = None) -> None:
         self._sync.begin()
@@ -47,6 +49,10 @@ class Work:
             )
         if connection.dialect.detect_autocommit_setting(connection.connection.dbapi_connection):
             raise ConfigurationError(f"{self._job.stream.task} is transactional, but its engine autocommits.")
+        # sqlite3 begins only at the first write: too late for a read, and a savepoint's release would commit.
+        driver: Any = connection.connection.driver_connection
+        if connection.dialect.name == "sqlite" and not driver.in_transaction:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
         if self._database:
             with self._database.borrow(connection):
                 self._database.dialect.tag(connection, self._job)
@@ -73,6 +79,13 @@ class Work:
     async def acomplete(self, outcome: Outcome) -> None:
         await self.session.run_sync(lambda _: self.complete(outcome))
 
+    def close(self, _: object = None) -> None:
+        if self._stale and self._connection and not self._connection.closed:
+            self._connection.invalidate()
+        # If the connection is gone, so is the transaction, and the attempt's own outcome must stand.
+        with suppress(DBAPIError, OSError), self._sync:
+            self._sync.rollback()
+
     @contextmanager
     def excusing_the_database(self) -> Iterator[None]:
         """A deadlock or a lost connection is not the task's fault, so it runs again uncharged."""
@@ -82,31 +95,41 @@ class Work:
             if self._database is None:
                 raise
             conflict = isinstance(error, DBAPIError) and self._database.dialect.is_conflict(error)
-            cut_off = self._connection is None or self._connection.invalidated
-            if not (
-                conflict or cut_off or (self._completing and getattr(error, "connection_invalidated", False))
-            ):
+            # After a failover, the old primary's connections stay open but refuse to write.
+            self._stale = is_refusal_to_write(error)
+            if not (conflict or self._stale or self._is_cut_off(error)):
                 raise
             reason = " ".join(str(getattr(error, "orig", error)).split())
             log.info("%s[%s] will run again: %s", self._job.stream.task, self._job.id, reason)
             raise Snooze(random.uniform(0, 0.1 if conflict else 1)) from error
 
+    def _is_cut_off(self, error: Exception) -> bool:
+        if self._connection is None or self._connection.invalidated:
+            return True
+        # A failed flush or COMMIT has already given the connection back.
+        return self._connection.closed and getattr(error, "connection_invalidated", False)
+
 
 @contextmanager
 def begin(app: "Potatoq", job: Job) -> Iterator[Work]:
     work = Work(app, job, asynchronous=False)
-    with work.excusing_the_database(), work.session:
-        work.open()
-        yield work
+    try:
+        with work.excusing_the_database():
+            work.open()
+            yield work
+    finally:
+        work.close()
 
 
 @asynccontextmanager
 async def abegin(app: "Potatoq", job: Job) -> AsyncIterator[Work]:
     work = Work(app, job, asynchronous=True)
-    with work.excusing_the_database():
-        async with work.session:
+    try:
+        with work.excusing_the_database():
             await work.session.run_sync(work.open)
             yield work
+    finally:
+        await work.session.run_sync(work.close)
 
 
 def _unbound_session(database: Database, asynchronous: bool) -> Any:

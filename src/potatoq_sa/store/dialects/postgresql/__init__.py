@@ -18,6 +18,7 @@ from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
 from potatoq_sa.store.dialects.portable import UNBEGUN, Dialect, Listener
 from potatoq_sa.store.dialects.postgresql import connecting, direct, listener
 from potatoq_sa.store.dialects.postgresql.statements import Statements
+from potatoq_sa.store.errors import sqlstate
 from potatoq_sa.store.rows import Row, insert_values, stream_from
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -61,10 +62,10 @@ class PostgreSQL(Dialect):
         return tuple(connection.exec_driver_sql(probe).one())
 
     def is_missing_table(self, error: DBAPIError) -> bool:
-        return _sqlstate(error) in ("42P01", "3F000")
+        return sqlstate(error) in ("42P01", "3F000")
 
     def is_conflict(self, error: DBAPIError) -> bool:
-        return _sqlstate(error) in _CONFLICTS
+        return sqlstate(error) in _CONFLICTS
 
     def _begin(self, connection: Connection) -> None:
         connection.exec_driver_sql(_BEGIN_POOLED if connecting.POOLED in connection.info else _BEGIN)
@@ -231,10 +232,6 @@ def _lock_key(*parts: str) -> int:
 
 def _tag(job: Job) -> str:
     return f"potatoq job {job.seq} claim {job.claim}"
-
-
-def _sqlstate(error: DBAPIError) -> str | None:
-    return getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
 
 
 def _is_readable(socket: int) -> bool:

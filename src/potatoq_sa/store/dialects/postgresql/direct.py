@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.job import NewJob, Stream
+from potatoq_sa.store.errors import is_refusal_to_write
 
 _ROWS_AT_A_TIME = 200  # the server works on these while we write the next
 
@@ -37,6 +38,6 @@ def _driver(connection: Connection) -> Iterator[psycopg.Connection[Any]]:
     try:
         yield driver
     except psycopg.Error as error:
-        if driver.broken:
+        if driver.broken or is_refusal_to_write(error):
             connection.invalidate()
         raise DBAPIError(None, None, error) from error

@@ -1,0 +1,138 @@
+"""Claims stay cheap and exact whatever the table holds. Cost is counted in pages and statements, not time."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import create_engine, event
+
+from potatoq_sa import Limit
+from potatoq_sa.model.claims import Claimant, Order, Position
+from potatoq_sa.model.outcomes import Succeeded
+from potatoq_sa.store import claiming, keyed, settling
+from potatoq_sa.store.clock import EPOCH
+from tests.project import count, sql, working
+from tests.waiting import wait_until
+
+START = Position(EPOCH, 0)
+postgres_only = pytest.mark.backends("postgres")
+
+
+def drain(app, task, size, start=START):
+    def run(connection):
+        receipt = claiming.claim(connection, Claimant(1, 1), [Order(task.plan.stream, size, start)])
+        jobs, reached = receipt.deliveries.get(task.plan.stream, ([], start))
+        settling.settle(connection, [(job, Succeeded()) for job in jobs])
+        return len(jobs), reached
+
+    return run
+
+
+def pages_read(app, work):
+    """By the prepared plans of our pool's one connection."""
+    pages = (
+        "SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname LIKE 'potatoq_jobs%%'"
+    )
+
+    def measure(connection):
+        before = connection.exec_driver_sql(pages).scalar()
+        work(connection)
+        return connection.exec_driver_sql(pages).scalar() - before
+
+    return app.database.transaction(measure)
+
+
+@pytest.fixture
+def task(app):
+    return app.task(lambda key=0: None, name="task")
+
+
+@postgres_only
+def test_plans_from_an_empty_table_survive_a_flood(app, task):
+    limited = app.task(
+        lambda key: None, name="limited", concurrency=Limit(1, per="key"), ordered_by="key", unique=True
+    )
+
+    def everything(connection):
+        claiming.survey(connection, app.name)
+        drain(app, task, 10)(connection)
+        turn = keyed.claim(connection, Claimant(1, 2), limited.plan.stream, limited.plan.limits, 10, "")
+        settling.settle(connection, [(job, Succeeded()) for job in turn.jobs])
+        assert len(turn.jobs) == 10
+
+    sql(app, "ALTER TABLE potatoq_jobs SET (autovacuum_enabled = false)")
+    sql(app, "ANALYZE potatoq_jobs")
+    for _ in range(7):
+        task.delay_many([()] * 10)
+        limited.delay_many([(key,) for key in range(10)])
+        small = pages_read(app, everything)
+    task.delay_many([()] * 100_000)
+    task.delay_many([()] * 20_000, countdown=7 * 86400, priority=9)
+    limited.delay_many([(key,) for key in range(20_000)])
+    assert pages_read(app, everything) < 3 * small + 300
+
+
+@postgres_only
+def test_a_cursor_skips_what_an_old_transaction_keeps_alive(app, task):
+    engine = create_engine(app.database.engine.url, isolation_level="REPEATABLE READ")
+    with engine.connect() as old:
+        old.exec_driver_sql("SELECT txid_current()")
+        task.delay_many([()] * 30_100)
+        fresh = pages_read(app, drain(app, task, 10))
+        _, reached = app.database.transaction(drain(app, task, 30_000))
+        assert pages_read(app, drain(app, task, 10, reached)) < 2 * fresh
+        assert pages_read(app, drain(app, task, 10)) > 3 * fresh
+    engine.dispose()
+
+
+@pytest.mark.backends("postgres", "mariadb", "mysql")
+def test_a_job_that_commits_long_after_higher_ones_still_runs(app, task):
+    engine = create_engine(app.database.engine.url)
+    with working(app), engine.connect() as slow:
+        slow.exec_driver_sql(
+            "INSERT INTO potatoq_jobs (id, app, queue, task, route, payload, run_at)"
+            " VALUES ('late', 'shop', 'default', 'task', 1, '{}', '2020-01-01')"
+        )
+        task.delay_many([()] * 100)[-1].get(30)
+        slow.commit()
+        app.AsyncResult("late").get(30)
+    engine.dispose()
+
+
+@pytest.mark.backends("postgres", "sqlite", "mariadb", "mysql")
+def test_rival_claims_get_no_more_than_they_ask_and_never_the_same_job(app, task):
+    task.delay_many([()] * 700)
+
+    def claim_all(worker):
+        batches = []
+        while receipt := app.database.autocommit(
+            claiming.claim, Claimant(worker, worker), [Order(task.plan.stream, 7, START)]
+        ).deliveries:
+            batches.append([job.seq for job in receipt[task.plan.stream].jobs])
+        return batches
+
+    with ThreadPoolExecutor(4) as pool:
+        batches = [batch for each in pool.map(claim_all, range(1, 5)) for batch in each]
+    assert max(map(len, batches)) == 7
+    assert len({seq for batch in batches for seq in batch}) == sum(map(len, batches)) == 700
+
+
+@postgres_only
+def test_a_batch_is_one_statement_to_claim_and_one_to_settle(app, task):
+    task.delay_many([()] * 500)
+    statements = []
+    event.listen(app.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    assert app.database.autocommit(drain(app, task, 500))[0] == 500
+    assert len(statements) == 2
+
+
+@pytest.mark.backends("postgres", "sqlite", "mariadb", "mysql")
+def test_history_is_pruned_and_dead_jobs_are_kept(app, task):
+    dead = app.task(lambda: 1 / 0, name="fails").delay()
+    task.delay_many([()] * 12_000)
+    with working(app):
+        wait_until(lambda: count(app) == 1 and dead.failed(), timeout=60)
+    assert count(app, "potatoq_history") == 12_000
+    app.conf.result_expires = 0.01
+    with working(app):
+        wait_until(lambda: not count(app, "potatoq_history"))
+    assert dead.state == "FAILURE"
