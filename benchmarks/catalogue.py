@@ -195,6 +195,18 @@ _SCHEDULES = [
     Scenario("schedule-burst", "Enqueue schedules that fall due at once", "schedules.burst", [_ours(10_000)]),
 ]
 
+_ADMIN = [
+    Scenario(
+        "admin-pages",
+        "`status` and the dashboard beside 5 million jobs and 10 million history rows (times the scale)",
+        "admin.pages",
+        [_ours(5_000_000)],
+        timeout=1800,
+        once=True,
+    ),
+    Scenario("admin-retry", "Retry dead jobs", "admin.retry", [_ours(100_000)], timeout=120),
+]
+
 GROUPS = {
     "headline": _HEADLINE,
     "costs": _COSTS,
@@ -202,6 +214,7 @@ GROUPS = {
     "workflows": _WORKFLOWS,
     "brokers": _BROKERS,
     "schedules": _SCHEDULES,
+    "admin": _ADMIN,
     "endurance": _ENDURANCE,
 }
 SCENARIOS = [scenario for group in GROUPS.values() for scenario in group]

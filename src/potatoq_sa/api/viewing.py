@@ -1,6 +1,8 @@
 """From stored rows to what `app.jobs` returns."""
 
 import base64
+import inspect
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -24,12 +26,12 @@ _COPIED = [name for name in JobView.__struct_fields__ if name != "arguments"]
 
 def job_view(app: "Potatoq", row: Row) -> JobView:
     whole = len(row.preview) < browsing.PREVIEW_LENGTH
-    arguments = masking.preview(*_call(app, row.task, row.preview)) if whole else "(too long to list)"
+    arguments = masking.preview(*_call(app, row, row.preview)) if whole else "(too long to list)"
     return JobView(**_copied(row), arguments=arguments)
 
 
 def job_detail(app: "Potatoq", row: Row) -> JobDetail:
-    args, kwargs = _call(app, row.task, row.payload)
+    args, kwargs = _call(app, row, row.payload)
     live, merged = row.state not in FINISHED, row.state == Ending.MERGED
     own_state = row.own_state if live else None
     return JobDetail(
@@ -58,11 +60,17 @@ def _schedule(meta: str | None) -> str | None:
         return None
 
 
-def _call(app: "Potatoq", task: str, payload: str) -> tuple[list[Any], dict[str, Any]]:
+def _call(app: "Potatoq", row: Row, payload: str) -> tuple[list[Any], dict[str, Any]]:
     try:
-        names = list(app.tasks.plan(task).codec.parameters or ())
+        plan = app.tasks.plan(row.task)
     except NotRegistered:
-        names = None
+        return masking.shown_call(payload, None)
+    names = list(plan.codec.parameters)
+    code = getattr(plan.function and inspect.unwrap(plan.function), "__code__", None)
+    if code and (rest := inspect.getargs(code).varargs) in names:
+        names = names[: names.index(rest) + 1]
+    if row.workflow:  # the result of the step before may take the first place
+        names = [" ".join(names[index : index + 2]) for index in range(len(names))]
     return masking.shown_call(payload, names)
 
 
@@ -71,14 +79,12 @@ def cursor_at(place: Place) -> str:
 
 
 def place_of(cursor: str, wanted: Filter) -> Place:
-    try:
+    with suppress(ValueError, TypeError, msgspec.DecodeError):
         shelf, first, seq = msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=tuple[str, Any, int])
         first = msgspec.convert(first, browsing.key_type(shelf, wanted))
         if shelf in SHELF_NAMES and _fits(first) and _fits(seq):
             return Place(shelf, (first, seq))
-    except (ValueError, TypeError, msgspec.DecodeError):
-        pass
-    values.refuse("cursor", cursor, "the next_cursor of a page with the same filters")
+    return values.refuse("cursor", cursor, "the next_cursor of a page with the same filters")
 
 
 def _fits(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -18,25 +18,35 @@ _SECRET_NAME = re.compile(
 )
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
 _PREVIEW = 120
+_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
+
+
+class _Call(msgspec.Struct):
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
 
 
 def shown_value(text: str | None) -> Any:
     try:
         return None if text is None else _masked(msgspec.json.decode(text))
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except _UNREADABLE:
         return "(unreadable)"
 
 
 def shown_call(payload: str, names: Sequence[str] | None) -> tuple[list[Any], dict[str, Any]]:
-    """`names` are those of the positional parameters, or None if this program doesn't know the task."""
-    call = shown_value(payload)
-    args, kwargs = (call.get("args", []), call.get("kwargs", {})) if isinstance(call, dict) else (None, None)
-    if not isinstance(args, list) or not isinstance(kwargs, dict):
+    """`names` says what each positional argument may be called, the last standing for any further ones.
+
+    With None, the task is unknown to this program, so any positional text may be a secret.
+    """
+    try:
+        call = msgspec.json.decode(payload, type=_Call)
+        args, kwargs = [*map(_masked, call.args)], _by_name(call.kwargs)
+    except _UNREADABLE:
         return ["(unreadable)"], {}
-    if names is None:  # any text may be a secret
+    if names is None:
         return [MASK if isinstance(value, str) else value for value in args], kwargs
-    named = zip_longest(names[: len(args)], args, fillvalue="")
-    return [_under(name, value) for name, value in named], kwargs
+    every_name = chain(names, repeat(names[-1] if names else ""))
+    return [*map(_under, every_name, args)], kwargs
 
 
 def preview(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
@@ -49,8 +59,12 @@ def _json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _under(name: Any, value: Any) -> Any:
-    return MASK if isinstance(name, str) and _SECRET_NAME.search(name) else value
+def _by_name(named: dict[str, Any]) -> dict[str, Any]:
+    return {name: _under(name, _masked(value)) for name, value in named.items()}
+
+
+def _under(name: str, value: Any) -> Any:
+    return MASK if _SECRET_NAME.search(name) else value
 
 
 def _masked(tree: Any) -> Any:
@@ -64,5 +78,5 @@ def _masked(tree: Any) -> Any:
         case dict() if tree.keys() == {TAG, "v"}:
             return _masked(tree["v"])
         case dict():
-            return {name: _under(name, _masked(value)) for name, value in tree.items()}
+            return _by_name(tree)
     return tree

@@ -108,8 +108,9 @@ def exactly(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> list[C
     if shelf.table is jobs:
         return [[these]]
     # History's key doesn't begin with `seq`.
-    period = history.c.finished_at.between(min(keys)[0], max(keys)[0])
-    return [[of_app, period, these] for of_app, *_ in shelf.ranges]
+    moment, seq = keys[0]
+    period = [*shelf.after((moment, seq + 1)), *shelf.up_to(keys[-1])]
+    return [[of_app, *period, these] for of_app, *_ in shelf.ranges]
 
 
 def _load(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> list[Row]:

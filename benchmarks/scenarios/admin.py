@@ -1,0 +1,95 @@
+"""Looking at a great many jobs, and repairing them."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+
+from click.testing import CliRunner
+
+from benchmarks import starts
+from benchmarks.copying import copy_sample, keep_sample
+from benchmarks.processes import Processes
+from benchmarks.scenario import Sample
+from benchmarks.watching import analyze, sql, trial, unfinished, wait_while
+from potatoq_sa.cli import main
+
+_SPARE = range(starts.SPARE, starts.SPARE + 1)
+_SPREAD = {"queue": "'queue-' || n % 5", "task": "'task-' || n % 20"}
+_AGO = "now() - n * '5 ms'::interval"
+_DEAD = {"state": "'dead'", "error": "'KeyError: ' || n % 50", "run_at": _AGO}
+# Each kind's share of the jobs.
+_KINDS = [
+    (0.6, {"run_at": _AGO}),
+    (0.3, {"run_at": "now() + '7 days'"}),
+    (0.05, _DEAD),
+    (0.025, {"state": "'behind'", "order_key": "md5((n / 100)::text)"}),
+    (0.025, {"state": "'waiting'", "workflow": "'workflow-' || n / 100", "pending": "1"}),
+]
+_PAGES = {
+    "overview": ["/"],
+    "other pages": ["/queues", "/errors", "/workers", "/schedules", "/job?id=0-0", "/job?id=done-0"],
+    "jobs": [
+        f"/jobs?state={state}{search}"
+        for state in ("", "running", "ready", "scheduled", "waiting", "dead", "succeeded", "revoked")
+        for search in ("", "&task=task-3", "&error=nowhere")
+    ],
+}
+
+
+def pages(ours: ModuleType) -> list[Sample]:
+    """The slowest request of each sort, in a process that has its connection open."""
+    from potatoq_sa.dashboard.mounting import standalone
+
+    _fill(ours)
+    client = standalone(ours.app, lambda request: True).test_client()
+
+    def fetch(path: str) -> None:
+        if (code := client.get(path).status_code) != 200:
+            raise RuntimeError(f"{path} answered {code}.")
+
+    def status() -> None:
+        if (result := CliRunner().invoke(main, ["-A", f"{ours.__name__}:app", "status"])).exit_code:
+            raise RuntimeError(result.output)
+
+    def sample() -> Sample:
+        slowest = {
+            f"ms, {name}": max(_milliseconds(partial(fetch, path)) for path in paths)
+            for name, paths in _PAGES.items()
+        }
+        return {**slowest, "ms, status": _milliseconds(status)}
+
+    sample()  # compiles the templates and the statements
+    return [sample() for _ in range(trial.runs)]
+
+
+def retry(ours: ModuleType) -> Sample:
+    ours.enqueue_many("noop", _SPARE)
+    keep_sample("potatoq_jobs", "one_job")
+    copy_sample("one_job", "potatoq_jobs", trial.jobs, id="n::text", **_DEAD)
+    analyze()
+    elapsed = _milliseconds(partial(ours.app.jobs.retry, state="dead"))
+    if sql("SELECT count(*) FROM potatoq_jobs WHERE state = 'ready'") != trial.jobs:
+        raise RuntimeError("Some jobs were not retried.")
+    return {"s": elapsed / 1000}
+
+
+def _fill(ours: ModuleType) -> None:
+    ours.enqueue_many("noop", _SPARE)
+    with Processes(ours.workers("noop")) as workers:
+        wait_while(unfinished(ours), workers)
+    keep_sample("potatoq_history", "one_record")
+    records = {"id": "'done-' || n", "seq": "-n", "finished_at": _AGO}
+    copy_sample("one_record", "potatoq_history", 2 * trial.jobs, **_SPREAD, **records)
+    ours.enqueue_many("noop", _SPARE)
+    keep_sample("potatoq_jobs", "one_job")
+    for kind, (share, changes) in enumerate(_KINDS):
+        rows = round(share * trial.jobs)
+        copy_sample("one_job", "potatoq_jobs", rows, id=f"'{kind}-' || n", **_SPREAD, **changes)
+    sql("VACUUM ANALYZE")
+
+
+def _milliseconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return 1000 * (time.perf_counter() - began)
