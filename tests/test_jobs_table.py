@@ -117,6 +117,15 @@ def test_rival_claims_get_no_more_than_they_ask_and_never_the_same_job(app, task
 
 
 @postgres_only
+def test_a_job_put_off_for_ever_disturbs_no_other(app, task):
+    task.apply_async(queue="parked")
+    sql(app, "UPDATE potatoq_jobs SET run_at = 'infinity'")
+    result = task.delay()
+    with working(app):
+        result.get(30)
+
+
+@postgres_only
 def test_a_batch_is_one_statement_to_claim_and_one_to_settle(app, task):
     task.delay_many([()] * 500)
     statements = []

@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from potatoq_sa import enqueue
+from potatoq_sa.enqueue.internals import is_autocommit
 from potatoq_sa.model.exceptions import ConfigurationError, Snooze, TransactionError
 from potatoq_sa.model.job import Job
 from potatoq_sa.model.outcomes import Outcome, Succeeded
@@ -47,7 +48,7 @@ class Work:
                 f"{self._job.stream.task} is transactional, so its session must be on the queue's database, "
                 f"{self._database.name}."
             )
-        if connection.dialect.detect_autocommit_setting(connection.connection.dbapi_connection):
+        if is_autocommit(connection):
             raise ConfigurationError(f"{self._job.stream.task} is transactional, but its engine autocommits.")
         # sqlite3 begins only at the first write: too late for a read, and a savepoint's release would commit.
         driver: Any = connection.connection.driver_connection

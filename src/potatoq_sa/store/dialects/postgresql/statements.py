@@ -39,6 +39,7 @@ INSERT INTO {{jobs}} ({_STREAM}, id, payload) VALUES (:app, :queue, :task, :rout
 RETURNING CASE WHEN pg_try_advisory_xact_lock(:key) THEN pg_notify(:channel, :notice) END
 """
 
+# Python has no 'infinity', which people write to put a job off for good.
 _HEADS = f"""
 WITH RECURSIVE heads AS (
     SELECT first.* FROM json_array_elements_text(CAST(CAST(:apps AS text) AS json)) AS apps(name), LATERAL (
@@ -49,7 +50,8 @@ WITH RECURSIVE heads AS (
         SELECT {_STREAM}, run_at, seq FROM {{jobs}} WHERE state = 'ready' AND app = heads.app
         AND (queue, task, route, priority) > (heads.queue, heads.task, heads.route, heads.priority)
         ORDER BY {_STREAM}, run_at, seq LIMIT 1) AS next)
-SELECT *, date_part('epoch', run_at - statement_timestamp()) FROM heads
+SELECT {_STREAM}, due, seq, date_part('epoch', due - statement_timestamp())
+FROM heads, least(run_at, '9000-01-01') AS due
 """
 
 # ARRAY(...) is evaluated once. A join could run the LIMIT again and claim more than was asked for.
