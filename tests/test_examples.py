@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import entry_points
 
 from tests.project import ROOT
 
@@ -14,7 +15,7 @@ def run(*arguments, database):
     done = subprocess.run(
         [sys.executable, *arguments],
         cwd=SHOP,
-        env=os.environ | {"DATABASE_URL": database},
+        env=os.environ | {"DATABASE_URL": database, "TEST_DATABASE_URL": database},
         capture_output=True,
         text=True,
     )
@@ -39,3 +40,12 @@ def test_the_demo_fails_if_a_job_escapes_the_rollback(sqlite_url, monkeypatch):
     assert code == 1
     assert re.search(r"Declined card: HTTP 402 +orders \+0, jobs \+1", output)
     assert "FAILED" in output
+
+
+def test_the_shops_own_tests_pass(database_url):
+    plugin = "potatoq_sa.testing.plugin"
+    flags = [] if entry_points(group="pytest11", value=plugin) else ["-p", plugin]
+
+    code, output = run("-m", "pytest", "-q", "-p", "no:cacheprovider", *flags, database=database_url)
+
+    assert code == 0, output

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -42,6 +43,10 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
+    password = "as in SHOP_PASSWORD"
+    if not os.environ.get("SHOP_PASSWORD"):
+        password = os.environ["SHOP_PASSWORD"] = secrets.token_urlsafe(12)  # good for this run only
+
     with ExitStack() as stack:
         if options.check and not os.environ.get("DATABASE_URL"):
             os.environ["DATABASE_URL"] = (
@@ -59,7 +64,9 @@ def main():
             sys.exit("FAILED: expected one order, one job and one receipt.")
         print("Exactly the good order got its receipt.")
         if not options.check:
-            print(f"\nThe shop is at {url}. Ctrl-C stops it.")
+            print(f"\nShop:         {url}")
+            print(f"Back office:  {url}/office/  (user staff, password {password})")
+            print(f"Dashboard:    {url}/office/jobs/\nCtrl-C stops them.")
             with suppress(KeyboardInterrupt):
                 sys.exit(worker.wait())
 

@@ -1,5 +1,5 @@
 import secrets
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import BigInteger, DateTime, ForeignKey, String, Text
@@ -42,3 +42,16 @@ class Order(db.Model):
 class Receipt(db.Model):
     order_id: Mapped[int] = mapped_column(ForeignKey("orders.id"), primary_key=True)
     text: Mapped[str] = mapped_column(Text)
+
+
+class DailyReport(db.Model):
+    day: Mapped[date] = mapped_column(primary_key=True)
+    orders: Mapped[int]
+    cents: Mapped[int] = mapped_column(BigInteger)
+
+
+class ProductImport(db.Model):
+    id: Mapped[int] = mapped_column(primary_key=True)
+    rows: Mapped[int]
+    state: Mapped[str] = mapped_column(String(20), default="running")  # then done or cancelled
+    group_id: Mapped[str | None] = mapped_column(String(200))  # of the jobs that save its chunks
