@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import parent_process
@@ -16,16 +15,22 @@ from typing import TYPE_CHECKING
 import anyio
 
 from potatoq_sa.api.hooks import call_each
-from potatoq_sa.worker import solos
+from potatoq_sa.worker import logs, solos
 from potatoq_sa.worker.board import Board
 from potatoq_sa.worker.launch import Launch
+from potatoq_sa.worker.meters import Meter, TimedBoard
 from potatoq_sa.worker.process import Process
 
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
 
 
-def run_shared(launch: Launch, worker: int, board: Board, supervisor: Connection) -> None:
+def run_shared(
+    launch: Launch, worker: int, board: Board, supervisor: Connection, meter: Meter | None
+) -> None:
+    if meter:
+        board = TimedBoard(board, meter)
+        logs.outcome_listeners.append(meter.count)
     with _as_child(launch) as app:
 
         async def work() -> None:
@@ -58,7 +63,7 @@ def _as_child(launch: Launch) -> Iterator["Potatoq"]:
         call_each(app.hooks.process_stop)
         code = 0
     except BaseException:
-        traceback.print_exc()
+        logging.getLogger("potatoq_sa").critical("This process failed.", exc_info=True)
     finally:
         logging.shutdown()
         with suppress(OSError, ValueError):

@@ -17,9 +17,11 @@ class Launch:
     log_level: str = "INFO"
     burst: bool = False
     beat: bool = True
+    log_format: str = "text"
+    health: tuple[str, int] | None = None  # host and port
 
     def load(self) -> Potatoq:
         app = load_app(self.app_path)
         app.conf.update(self.settings)
-        logs.configure(app, self.log_level)
+        logs.configure(app, self.log_level, self.log_format)
         return app

@@ -14,12 +14,13 @@ from multiprocessing.reduction import recv_handle
 from typing import TYPE_CHECKING, Any
 
 from potatoq_sa.model.outcomes import Stop
-from potatoq_sa.worker import children
-from potatoq_sa.worker.board import IDLE, LAST_CLAIM, MODE, SECOND, Board, Mode
+from potatoq_sa.worker import children, logs
+from potatoq_sa.worker.board import IDLE, LAST_CLAIM, MODE, PULSE, SECOND, Board, Mode
 from potatoq_sa.worker.burst import Burst
 from potatoq_sa.worker.keeper import Keeper
 from potatoq_sa.worker.launch import Launch
 from potatoq_sa.worker.lifetime import describe_exit
+from potatoq_sa.worker.meters import Meter
 from potatoq_sa.worker.passes import Pass, Passes
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ _TICK = 0.1
 _GRACE = 1.0  # for a job that was asked to stop, before its process is killed
 _REVOKE_GRACE = 5.0
 _SIGN_OFF = 3.0
+_STUCK_AFTER = 30.0
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Child:
     process: BaseProcess
     board: Board
     requests: Connection
+    meter: Meter | None
     solos: list[BaseProcess] = field(default_factory=list)
 
 
@@ -53,13 +56,39 @@ class Supervisor:
         self._mode_since = 0.0
         self._start_after = 0.0
         self.keeper = Keeper(app, launch.queues, processes * app.conf.worker_concurrency, beat=launch.beat)
+        self.signalled = False
+        self._tended_at = time.monotonic()
+        # Ours comes first, for the jobs of processes that died. Then one for each child.
+        self.meters = [Meter(sorted(app.tasks.plans())) for _ in range(1 + processes) if launch.health]
+        self._spare_meters = self.meters[1:]
+        logs.outcome_listeners.extend(meter.count for meter in self.meters[:1])
+
+    @property
+    def running(self) -> int:
+        return sum(len(child.board.running()) for child in list(self._children))
+
+    def why_not_alive(self) -> str | None:
+        """Never the database: a restart can't mend that, and would interrupt the running jobs."""
+        return "The supervisor is stuck." if time.monotonic() - self._tended_at > _STUCK_AFTER else None
+
+    def why_not_ready(self) -> str | None:
+        if self._mode:
+            return "The worker is stopping."
+        if not self.keeper.reporting:
+            return "Heartbeats aren't reaching the database."
+        if not any(child.board.header[PULSE] for child in list(self._children)):
+            return "No process is up to run jobs."
+        return self.why_not_alive()
+
+    def drain(self) -> None:
+        self._enter(Mode.DRAIN)
 
     def run(self) -> None:
         """Until a signal, or with `--burst` the end of the work. The keeper must have been started."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._enter(Mode.ABANDON if self._mode else Mode.DRAIN))
+            signal.signal(number, self._on_signal)
         if self._launch.burst:
-            burst = Burst(self._app, self._launch.queues, self._all_idle, lambda: self._enter(Mode.DRAIN))
+            burst = Burst(self._app, self._launch.queues, self._all_idle, self.drain)
             Passes(Pass("Looking for work", burst.look, 0.05)).thread.start()
         announced = Mode.RUN
         try:
@@ -79,6 +108,10 @@ class Supervisor:
             signing_off.start()
             signing_off.join(_SIGN_OFF)
 
+    def _on_signal(self, *_: object) -> None:
+        self.signalled = True
+        self._enter(Mode.ABANDON if self._mode else Mode.DRAIN)
+
     def _enter(self, mode: Mode) -> None:
         if mode > self._mode:
             self._mode, self._mode_since = mode, time.monotonic()
@@ -86,7 +119,7 @@ class Supervisor:
                 child.board.header[MODE] = mode
 
     def _announce(self, mode: Mode) -> None:
-        running = sum(len(child.board.running()) for child in self._children)
+        running = self.running
         if mode is Mode.DRAIN:
             timeout = self._app.conf.worker_shutdown_timeout
             log.info(
@@ -99,6 +132,7 @@ class Supervisor:
         return bool(self._children) and all(child.board.header[IDLE] for child in self._children)
 
     def _tend(self) -> None:
+        self._tended_at = time.monotonic()
         while (
             not self._mode and len(self._children) < self._processes and time.monotonic() > self._start_after
         ):
@@ -125,12 +159,14 @@ class Supervisor:
     def _start_child(self) -> None:
         board = self.keeper.new_board(self._app.conf.worker_concurrency)
         ours, theirs = self._context.Pipe()
+        meter = self._spare_meters[-1] if self.meters else None
         with theirs:
-            process = self._spawn(children.run_shared, self.keeper.identity.id, board, theirs)
+            process = self._spawn(children.run_shared, self.keeper.identity.id, board, theirs, meter)
         if process is None:
             ours.close()
             return self.keeper.depart(board, "never started")
-        self._children.append(Child(process, board, ours))
+        self._children.append(Child(process, board, ours, meter))
+        del self._spare_meters[-1:]
         board.header[MODE] = self._mode  # a signal may have come meanwhile
         return None
 
@@ -193,6 +229,8 @@ class Supervisor:
             else:
                 self._dismissed.append(solo)  # it leaves by itself, now that its line has closed
         child.requests.close()
+        if child.meter:
+            self._spare_meters.append(child.meter)
         self.keeper.depart(child.board, describe_exit(code))
         if code and not self._mode:
             log.warning("Process %d %s. Starting another.", child.process.pid, describe_exit(code))
