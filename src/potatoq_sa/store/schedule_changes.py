@@ -1,7 +1,7 @@
 """Changing schedules at run time.
 
-A caller's transaction only inserts a request. An UPDATE could deadlock it, or abort it under REPEATABLE READ
-whenever the schedule had ticked. The next pass applies requests before it fires, and readers see through them.
+A caller's transaction only inserts a request. An UPDATE could deadlock it, or abort it under REPEATABLE
+READ if the schedule had ticked. A pass applies the requests before it fires, and readers see through them.
 """
 
 import itertools
