@@ -1,6 +1,7 @@
 """Servers, each started when a test first asks for it, and empty databases on them."""
 
 import os
+import secrets
 from contextlib import contextmanager
 
 import pytest
@@ -61,6 +62,16 @@ def postgres_url(postgres):
 def mariadb_url(mariadb):
     with mariadb.database() as url:
         yield url
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return f"{redis_server.url}?prefix={secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def rabbitmq_url(rabbitmq_server):
+    return f"{rabbitmq_server.url}?prefix={secrets.token_hex(4)}"
 
 
 @pytest.fixture

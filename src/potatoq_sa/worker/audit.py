@@ -106,7 +106,8 @@ class Audit:
         # A job that ended during the query is missing too, but a stop applies only to the attempt it names.
         for entry in before:
             if (holding := by_attempt.get((entry.seq, entry.claim))) is None:
-                board.stop(entry, Stop.CLAIM_LOST)
+                if entry.seq > 0:  # a broker's job may have no row
+                    board.stop(entry, Stop.CLAIM_LOST)
             elif holding.terminating:
                 board.stop(entry, Stop.REVOKED)
         recalled = [holding for holding in held if holding.claim <= board.header[RECALLED]]

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
-from potatoq_sa.store import claiming, workers
+from potatoq_sa import transports
+from potatoq_sa.model.outcomes import Pause
+from potatoq_sa.store import claiming, pauses, workers
+from potatoq_sa.worker.consumer import open_receiver, queues_to_serve
 from potatoq_sa.worker.streams import Streams
 
 if TYPE_CHECKING:
@@ -20,13 +23,26 @@ class Burst:
         self._queues = queues
         self._idle = idle
         self._on_done = on_done
+        broker = app.conf.broker
+        self._receiver = open_receiver(app, transports.connect(broker, app.name)) if broker else None
 
     def look(self) -> None:
         # Twice, because a job may move from ready to running, or back, between two reads.
-        if all(self._idle() and not self._app.database.autocommit(self._any_work) for _ in range(2)):
+        if all(self._idle() and not self._any_work() for _ in range(2)):
             self._on_done()
 
-    def _any_work(self, connection: Connection) -> bool:
+    def _any_work(self) -> bool:
+        # The broker first, since jobs move from there to the table.
+        return self._any_messages() or self._app.database.autocommit(self._any_rows)
+
+    def _any_messages(self) -> bool:
+        if self._receiver is None:
+            return False
+        paused = self._app.database.autocommit(pauses.in_force, self._app.name)
+        queues = queues_to_serve(self._receiver, self._app.tasks.plans(), self._queues)
+        return self._receiver.has_backlog([queue for queue in queues if Pause("queue", queue) not in paused])
+
+    def _any_rows(self, connection: Connection) -> bool:
         if workers.any_running(connection, self._app.name, self._queues):
             return True
         survey = claiming.survey(connection, self._app.name)

@@ -7,7 +7,7 @@ from operator import attrgetter
 from time import monotonic, monotonic_ns
 
 from potatoq_sa.model.claims import Claimant, Order
-from potatoq_sa.model.job import Job
+from potatoq_sa.model.job import Job, Stream
 from potatoq_sa.model.limits import START_GRACE
 from potatoq_sa.store import claiming, intake, keyed
 from potatoq_sa.store.settling import Finished
@@ -23,10 +23,11 @@ from potatoq_sa.worker.board import (
     Board,
 )
 from potatoq_sa.worker.calls import Bell, Calls
+from potatoq_sa.worker.consumer import Consumer
 from potatoq_sa.worker.lifetime import Lifetime
 from potatoq_sa.worker.scout import Scout
 from potatoq_sa.worker.slots import QUICK, Place, Slots
-from potatoq_sa.worker.streams import Lead, Streams
+from potatoq_sa.worker.streams import Inlet, Lead, Source, Streams
 
 _WINDOW = QUICK / SECOND
 _HAND_BACK_AFTER = 0.25
@@ -43,6 +44,7 @@ class Feeder:
         slots: Slots,
         lifetime: Lifetime,
         max_solos: int,
+        consumer: Consumer | None,
     ) -> None:
         self.bell = Bell()
         self.held = 0  # claimed and not yet settled
@@ -55,6 +57,7 @@ class Feeder:
         self._slots = slots
         self._lifetime = lifetime
         self._max_solos = max_solos
+        self._consumer = consumer
         self._claims = itertools.count((board.number << CLAIM_BITS) + 1)
         self._claimed_at: dict[int, float] = {}
         self._slow: dict[tuple[int, int], Place] = {}  # held jobs that each needed a free slot
@@ -70,19 +73,27 @@ class Feeder:
         due, later = self._streams.due()
         if self.stopped or header[MODE] or header[LEASE] < monotonic_ns():
             return await self.bell.wait(0.05)
+        # Priorities and pauses hold only once both the table and the broker have been looked at.
+        if self._consumer and not (self._consumer.has_looked and self._scout.surveys):
+            return await self.bell.wait(0.05)
+        inlets = self._streams.due_inlets()
         stamping = [lead for lead in due if lead.intake_target]
-        sizes = self._share([lead for lead in due if not lead.intake_target])
-        header[IDLE] = not (due or self.held) and self._scout.surveys > 0
+        sizes = self._share([*(lead for lead in due if not lead.intake_target), *inlets])
+        header[IDLE] = not (due or inlets or self.held) and self._scout.surveys > 0
         if not (sizes or stamping):
             return await self.bell.wait(later)
-        for lead in [*sizes, *stamping]:
-            lead.due_at = math.inf  # before the claim, so that news which arrives during it isn't lost
+        for source in [*sizes, *stamping]:
+            source.due_at = math.inf  # before the claim, so that news which arrives during it isn't lost
         self._scout.stay_alert()
-        if plain := {lead: size for lead, size in sizes.items() if not lead.stream.route.keyed}:
+        leads = {lead: size for lead, size in sizes.items() if isinstance(lead, Lead)}
+        if plain := {lead: size for lead, size in leads.items() if not lead.stream.route.keyed}:
             await self._claim_plain(plain)
-        for lead in sizes:
+        for lead in leads:
             if lead not in plain:
                 await self._claim_keyed(lead, sizes[lead])
+        for inlet in inlets:
+            if inlet in sizes:
+                await self._receive(inlet, sizes[inlet])
         for lead in stamping:
             await self._stamp(lead)
         return None
@@ -96,12 +107,16 @@ class Feeder:
             self._windows = [latest if now - latest[0] < 4 * _WINDOW else (now, ends), (now, ends)]
         return min(ends - self._windows[0][1], MAX_AHEAD)
 
-    def _is_quick(self, lead: Lead) -> bool:
-        stream = lead.stream
+    def _is_quick(self, source: Source) -> bool:
+        if isinstance(source, Inlet):
+            return bool(source.recent) and all(map(self._runs_quickly, source.recent))
+        return self._runs_quickly(source.stream)
+
+    def _runs_quickly(self, stream: Stream) -> bool:
         shared = self._slots.place(stream) is not Place.SOLO
         return shared and not stream.route.keyed and self._slots.runners[stream.task].quick
 
-    def _share(self, leads: Sequence[Lead]) -> dict[Lead, int]:
+    def _share(self, leads: Sequence[Source]) -> dict[Source, int]:
         slots, waiting = self._slots, len(self._slots.waiting)
         ahead = 0 if self._heavy and waiting else self._ahead()
         free = self._board.slots - slots.busy - waiting
@@ -111,11 +126,11 @@ class Feeder:
         slow_room = max(free, self._board.slots - len(self._slow) if ahead else 0)
         solo_room = self._max_solos - sum(place is Place.SOLO for place in self._slow.values())
 
-        def grant(lead: Lead, size: int, *, take: bool = True) -> int:
+        def grant(lead: Source, size: int, *, take: bool = True) -> int:
             nonlocal slow_room, solo_room
             if self._is_quick(lead):
                 return size
-            solo = slots.place(lead.stream) is Place.SOLO
+            solo = isinstance(lead, Lead) and slots.place(lead.stream) is Place.SOLO
             size = max(0, min(size, slow_room, solo_room if solo else size))
             slow_room -= size * take
             solo_room -= size * take * solo
@@ -176,6 +191,19 @@ class Feeder:
         if turn.jobs and limits.rate:
             self._slots.start_by[claimant.claim] = start_by
         self._offer([], turn.jobs)
+
+    async def _receive(self, inlet: Inlet, size: int) -> None:
+        assert self._consumer is not None
+        try:
+            jobs = await self._consumer.take(inlet, size, self._next_claim())
+        finally:
+            self._board.header[FETCHING] = 0
+        streams = {job.stream for job in jobs}
+        self._streams.took_from(inlet, streams)
+        if slow := {stream for stream in streams if not self._runs_quickly(stream)}:
+            self._offer([j for j in jobs if j.stream not in slow], [j for j in jobs if j.stream in slow])
+        else:
+            self._offer(jobs, [])
 
     async def _stamp(self, lead: Lead) -> None:
         assert lead.intake_target is not None

@@ -12,6 +12,7 @@ from potatoq_sa.model.outcomes import Stop, Succeeded
 from potatoq_sa.store.settling import Finished
 from potatoq_sa.worker.board import MODE, PULSE, STOPS, Board, Mode
 from potatoq_sa.worker.calls import Calls, keep_doing
+from potatoq_sa.worker.consumer import Consumer
 from potatoq_sa.worker.feeder import Feeder
 from potatoq_sa.worker.lifetime import Lifetime
 from potatoq_sa.worker.scout import Scout
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _TICK = 0.1
 _TALLY_SECONDS = 5.0
 _LAST_WORDS = 0.5
+_LAST_ACKNOWLEDGEMENTS = 5.0
 _REPLY_PATIENCE = 45.0
 
 
@@ -44,7 +46,12 @@ class Process:
         self._streams = Streams(app.name, plans, queues)
         self._slots = Slots(plans, board, solos, self._slots_changed)
         self._scout = Scout(app.name, self._calls, self._streams, interval, lambda: self._feeder.bell.ring())
-        self._settler = Settler(app, self._calls, self._slots, self._settled)
+        self._consumer = (
+            Consumer(app, worker, queues, board, self._calls, self._streams, self._scout)
+            if conf.broker
+            else None
+        )
+        self._settler = Settler(app, self._calls, self._slots, self._consumer, self._settled)
         self._feeder: Feeder = Feeder(
             worker,
             board,
@@ -54,6 +61,7 @@ class Process:
             self._slots,
             self._lifetime,
             conf.worker_max_solo_processes,
+            self._consumer,
         )
 
     def _slots_changed(self) -> None:
@@ -75,10 +83,20 @@ class Process:
             group.start_soon(keep_doing, "Settling", self._settler.settle)
             group.start_soon(keep_doing, "Saving progress", self._settler.save_progress)
             group.start_soon(keep_doing, "Saving tallies", self._tally_regularly)
+            if consumer := self._consumer:
+                group.start_soon(keep_doing, "Watching the broker", consumer.watch)
+                group.start_soon(keep_doing, "Acknowledging", consumer.acknowledge)
+                group.start_soon(keep_doing, "Adopting", consumer.adopt_regularly)
             await self._watch()
+            if consumer:
+                with anyio.move_on_after(_LAST_ACKNOWLEDGEMENTS):
+                    await consumer.finish()
             with anyio.move_on_after(_LAST_WORDS), suppress(PotatoqError):
                 await self._tally()
             group.cancel_scope.cancel()
+        if consumer:
+            with anyio.move_on_after(_LAST_WORDS):
+                await consumer.close()
 
     async def _watch(self) -> None:
         """Obey the board, until it is time to leave."""
@@ -112,6 +130,9 @@ class Process:
         self._board.stop_all(reason)
         self._slots.stop_as_asked()
         with anyio.move_on_after(_LAST_WORDS):
+            if self._consumer:
+                with suppress(PotatoqError):
+                    await self._consumer.adopt_running(after=0.0)
             while self._feeder.held > self._slots.on_threads:
                 self._slots_changed()
                 await anyio.sleep(0.01)

@@ -24,7 +24,7 @@ class Scout:
         self._calls = calls
         self._streams = streams
         self._interval = interval
-        self._on_news = on_news
+        self.on_news = on_news
         self._bell = Bell()
         self._pause = _FIRST_POLL
         self._poll_at = 0.0
@@ -64,7 +64,7 @@ class Scout:
             self._last_cost = cost
             self._streams.learn(survey.heads)
             self.surveys += 1
-        self._on_news()
+        self.on_news()
 
     def _next_poll(self) -> float:
         worth_waiting = self._survey_at - self._poll_at < _SLOW_SURVEY
@@ -87,6 +87,6 @@ class Scout:
                         elif lead := self._streams.lead(stream):
                             lead.expect(0.0)
                     self.stir()
-                    self._on_news()
+                    self.on_news()
         finally:
             listener.close()

@@ -13,6 +13,7 @@ from potatoq_sa.store.reporting import Tally
 from potatoq_sa.store.settling import Finished
 from potatoq_sa.worker import logs
 from potatoq_sa.worker.calls import Bell, Calls
+from potatoq_sa.worker.consumer import Consumer
 from potatoq_sa.worker.slots import Slots
 
 if TYPE_CHECKING:
@@ -27,12 +28,18 @@ _MAX_RESULT_BYTES = 32 * 2**20
 
 class Settler:
     def __init__(
-        self, app: "Potatoq", calls: Calls, slots: Slots, on_settled: Callable[[Sequence[Finished]], None]
+        self,
+        app: "Potatoq",
+        calls: Calls,
+        slots: Slots,
+        consumer: Consumer | None,
+        on_settled: Callable[[Sequence[Finished]], None],
     ) -> None:
         self.bell = Bell()
         self._app = app
         self._calls = calls
         self._slots = slots
+        self._consumer = consumer
         self._on_settled = on_settled
         self._batch: list[Finished] = []
         self._succeeded: Counter[str] = Counter()
@@ -49,7 +56,10 @@ class Settler:
             await self._calls.transaction(rates.confirm, _take(slots.begun))
         if batch := self._batch or self._next_batch():
             self._batch = batch
-            deaths = await self._calls.autocommit(settling.settle, batch)
+            if self._consumer:
+                deaths = await self._consumer.settle(batch)
+            else:
+                deaths = await self._calls.autocommit(settling.settle, batch)
             self._batch = []
             try:
                 if deaths:
@@ -80,7 +90,10 @@ class Settler:
     async def save_progress(self) -> None:
         await anyio.sleep(_PROGRESS_SECONDS)
         latest = self._app.progress
-        if updates := [update for seq in list(latest) if (update := latest.pop(seq, None))]:
+        rowless = self._consumer.rowless if self._consumer else {}  # theirs waits until they have a row
+        if updates := [
+            update for seq in list(latest) if seq not in rowless and (update := latest.pop(seq, None))
+        ]:
             try:
                 await self._calls.transaction(reporting.save_progress, updates)
             except Exception:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 from potatoq_sa.api.plan import Plan
 from potatoq_sa.model.claims import Head, Position
-from potatoq_sa.model.job import Stream
+from potatoq_sa.model.job import Route, Stream
 from potatoq_sa.model.outcomes import Pause
 
 _BEGINNING = Position(datetime.fromtimestamp(0, UTC), 0)
@@ -20,25 +20,40 @@ _FORGET_AFTER = 300.0
 _LONGEST_BLOCK = 0.25
 
 
-class Lead:
-    """One stream. A claim begins at its cursor, so that it never wades through rows already claimed."""
+class Source:
+    """Somewhere to get jobs from."""
 
-    def __init__(self, stream: Stream, plan: Plan) -> None:
+    def __init__(self, stream: Stream, queue: str) -> None:
         self.stream = stream
-        self.plan = plan
-        self.intake_target = plan.intake_target(stream)
-        self.queue = (self.intake_target or stream).queue
-        self.cursor = _BEGINNING
+        self.queue = queue
         self.front = _BEGINNING  # near its oldest job
         self.due_at = math.inf  # when a claim is next worth making
-        self.seen_at = 0.0
-        self.last_lane = ""
-        self.laps = 0  # round its lanes, without finding one open
         self.blocked_until = 0.0
-        self._block = 0.0
 
     def expect(self, moment: float) -> None:
         self.due_at = min(self.due_at, max(moment, self.blocked_until))
+
+
+class Inlet(Source):
+    """One queue of the broker. It competes with the table's streams, at priority 0."""
+
+    def __init__(self, app: str, queue: str) -> None:
+        super().__init__(Stream(app, queue, "", Route.PLAIN, 0), queue)
+        self.recent: set[Stream] = set()  # of its last batch, which is the best guess at its next
+
+
+class Lead(Source):
+    """One stream. A claim begins at its cursor, so that it never wades through rows already claimed."""
+
+    def __init__(self, stream: Stream, plan: Plan) -> None:
+        self.plan = plan
+        self.intake_target = plan.intake_target(stream)
+        super().__init__(stream, (self.intake_target or stream).queue)
+        self.cursor = _BEGINNING
+        self.seen_at = 0.0
+        self.last_lane = ""
+        self.laps = 0  # round its lanes, without finding one open
+        self._block = 0.0
 
     def block(self, reopens_in: float) -> None:
         """Its limits are full. Look again when one opens, and until then less and less often."""
@@ -57,6 +72,7 @@ class Streams:
         self._plans = plans
         self._queues = queues
         self._leads: dict[Stream, Lead] = {}
+        self._inlets: dict[str, Inlet] = {}
         self._served: dict[str, float] = {}
         self._clock = (datetime.now(UTC), time.monotonic())
         self.paused: Mapping[Pause, float] = {}
@@ -73,6 +89,19 @@ class Streams:
         if lead:
             lead.seen_at = time.monotonic()
         return lead
+
+    def inlet(self, queue: str) -> Inlet:
+        if queue not in self._inlets:
+            self._inlets[queue] = Inlet(self._app, queue)
+        return self._inlets[queue]
+
+    def due_inlets(self) -> list[Inlet]:
+        return [e for e in self._inlets.values() if e.due_at < math.inf and not self.is_queue_paused(e.queue)]
+
+    def took_from(self, inlet: Inlet, streams: set[Stream]) -> None:
+        """Rows that are older than this moment get their turn first."""
+        inlet.front = Position(self._database_time(), 0)
+        inlet.recent = streams or inlet.recent
 
     def learn(self, heads: Iterable[Head]) -> None:
         now = time.monotonic()
@@ -106,9 +135,14 @@ class Streams:
 
     def _lagging(self, position: Position) -> Position:
         """Concurrent producers commit a little out of order, so a cursor stays behind the present."""
+        return min(position, Position(self._database_time() - _LATE_COMMITS, 0))
+
+    def _database_time(self) -> datetime:
         database_time, then = self._clock
-        recently = database_time + timedelta(seconds=time.monotonic() - then) - _LATE_COMMITS
-        return min(position, Position(recently, 0))
+        return database_time + timedelta(seconds=time.monotonic() - then)
+
+    def is_queue_paused(self, queue: str) -> bool:
+        return Pause("queue", queue) in self.paused
 
     def is_paused(self, lead: Lead) -> bool:
         names = (Pause("queue", lead.queue), Pause("task", lead.stream.task), Pause("task", lead.plan.name))
@@ -121,7 +155,9 @@ class Streams:
         later = min((lead.due_at - now for lead in leads if lead.due_at > now), default=math.inf)
         return [lead for lead in leads if lead.due_at <= now], later
 
-    def share(self, leads: Sequence[Lead], room: int, grant: Callable[[Lead, int], int]) -> dict[Lead, int]:
+    def share(
+        self, leads: Sequence[Source], room: int, grant: Callable[[Source, int], int]
+    ) -> dict[Source, int]:
         """Share out `room`. `grant` may give a lead less than its share."""
         queues = defaultdict(list)
         for lead in leads:

@@ -1,0 +1,82 @@
+"""Giving rows to jobs that came through a broker. From then on they are like any other.
+
+A message can arrive twice, so a job whose id the store already has is left out.
+"""
+
+import secrets
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, insert, select, union_all
+
+from potatoq_sa.model.claims import Claimant
+from potatoq_sa.model.job import NO_QUEUE, Ending, Job, NewJob, State
+from potatoq_sa.store import inserting
+from potatoq_sa.store.clock import now
+from potatoq_sa.store.dialects import dialect_of
+from potatoq_sa.store.dialects.postgresql import adopting as postgresql
+from potatoq_sa.store.tables import history, jobs
+
+_INSERT_RUNNING = insert(jobs).values(state=State.RUNNING.value, started_at=now())
+_UNSEEN_TASK = "potatoq.unseen"
+_TERMINATE = '{"kwargs": {"terminate": true}}'
+
+
+def made_up_seq() -> int:
+    """The start of a run of numbers that neither the table's sequence nor another process will reach."""
+    return -(2**48) - secrets.randbits(52)
+
+
+def known(connection: Connection, ids: Collection[str]) -> set[str]:
+    """One statement, so that a job on its way to history is seen in one table or the other."""
+    among = dialect_of(connection).among
+    either = union_all(*(select(table.c.id).where(among(table.c.id, ids)) for table in (jobs, history)))
+    return set(connection.scalars(either)) if ids else set()
+
+
+def insert_claimed(connection: Connection, claimant: Claimant, new: Sequence[Job]) -> None:
+    """Insert jobs that are about to run, and give each its `seq`."""
+    if not new:
+        return
+    if connection.dialect.name == "postgresql":
+        seqs = postgresql.insert_claimed(connection, claimant, new)
+    else:
+        dialect_of(connection).begin(connection)
+        connection.execute(_INSERT_RUNNING, [_values(claimant.worker, job) for job in new])
+        ours = (jobs.c.worker == claimant.worker, jobs.c.claim == claimant.claim)
+        seqs = {row.id: row.seq for row in connection.execute(select(jobs.c.id, jobs.c.seq).where(*ours))}
+    for job in new:
+        job.seq = seqs[job.id]
+
+
+def insert_ready(connection: Connection, new: Sequence[Job]) -> None:
+    inserting.insert(connection, [NewJob(job.id, job.stream, job.payload, job.meta) for job in new])
+
+
+def adopt(connection: Connection, worker: int, held: Sequence[Job]) -> None:
+    """Insert jobs that a process already holds. They keep their made-up `seq`, which its board shows."""
+    taken = known(connection, [job.id for job in held])
+    if rows := [{"seq": job.seq, **_values(worker, job)} for job in held if job.id not in taken]:
+        connection.execute(_INSERT_RUNNING, rows)
+
+
+def _values(worker: int, job: Job) -> dict[str, Any]:
+    own = {"id": job.id, "payload": job.payload, "meta": job.meta, "worker": worker, "claim": job.claim}
+    return {**job.stream._asdict(), "route": int(job.stream.route), **own}
+
+
+def revoke_unseen(connection: Connection, app: str, job_id: str, terminate: bool) -> bool:
+    """Put the id in history, so that its message passes for a repeat."""
+    if known(connection, [job_id]):
+        return False
+    times = {"finished_at": now(), "enqueued_at": now()}
+    stream = {"app": app, "queue": NO_QUEUE, "task": _UNSEEN_TASK, "priority": 0}
+    own = {"seq": made_up_seq(), "id": job_id, "payload": _TERMINATE if terminate else "{}", "retries": 0}
+    connection.execute(insert(history).values(state=Ending.REVOKED.value, **times, **stream, **own))
+    return True
+
+
+def terminated_unseen(connection: Connection, ids: Collection[str]) -> set[str]:
+    these = dialect_of(connection).among(history.c.id, ids)
+    marked = (history.c.task == _UNSEEN_TASK, history.c.payload == _TERMINATE)
+    return set(connection.scalars(select(history.c.id).where(these, *marked)))
