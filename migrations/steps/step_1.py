@@ -64,7 +64,7 @@ class _Spelling:
     serial: TypeEngine[int]
     now: str
     random_id: str
-    real: TypeEngine[float] = Float()  # noqa: RUF009
+    real: TypeEngine[Any] = Float()  # noqa: RUF009
     partial_indexes: bool = True
 
 

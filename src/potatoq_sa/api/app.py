@@ -9,12 +9,16 @@ from typing import Any, Unpack
 
 from potatoq_sa import enqueue
 from potatoq_sa.api import loading
+from potatoq_sa.api.brokered import Brokered
 from potatoq_sa.api.declaring import Declare
 from potatoq_sa.api.dispatch import Dispatch, Table
+from potatoq_sa.api.events import Events
 from potatoq_sa.api.hooks import Hooks
+from potatoq_sa.api.jobs import Jobs
 from potatoq_sa.api.registry import Registry, make_current
 from potatoq_sa.api.result import AsyncResult
 from potatoq_sa.api.results import Results
+from potatoq_sa.api.schedules import Schedules
 from potatoq_sa.model import values
 from potatoq_sa.model.call import CallKeywords, check_call
 from potatoq_sa.model.exceptions import ConfigurationError
@@ -36,6 +40,12 @@ class Potatoq:
         self.tasks = Registry(self)
         self.task = Declare(lambda: self, self.tasks.add)
         self.results = Results(self)
+        self.jobs = Jobs(self)
+        self.schedules = Schedules(self)
+        self.periodic = self.schedules.periodic
+        self.events = Events(self)
+        self.publish = self.events.publish
+        self.apublish = self.events.apublish
         self.progress: dict[int, Progress] = {}  # the latest of each running job, until the worker writes it
 
         self.hooks = Hooks()
@@ -141,11 +151,14 @@ class Potatoq:
             from potatoq_sa.worker.eager import Eager
 
             return Eager(self)
-        return Table(self)
+        return Brokered(self) if self.conf.broker else Table(self)
 
     def close(self) -> None:
         """Close the library's own connections. They open again on the next use."""
-        database, self._database, self._destination = self._database, None, None
+        database, destination = self._database, self._destination
+        self._database = self._destination = None
+        if isinstance(destination, Brokered):
+            destination.close()
         if database:
             database.close()
 

@@ -3,16 +3,18 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
+from potatoq_sa import enqueue
 from potatoq_sa.model.call import Call
 from potatoq_sa.model.codec import Codec
-from potatoq_sa.model.exceptions import MalformedPayload, UnknownArguments
+from potatoq_sa.model.exceptions import EncodeError, MalformedPayload, UnknownArguments
 from potatoq_sa.model.job import NO_APP, NO_QUEUE, Job, Keys, Meta, NewJob, Route, Stream, new_ids
 from potatoq_sa.model.options import Options
 from potatoq_sa.model.routes import route
+from potatoq_sa.model.workflow import step_in
 
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
@@ -44,21 +46,51 @@ class Plan:
         shared = Route.KEYED if self.limits else Route.PLAIN
         return shared.alone() if solo else shared
 
-    def jobs(self, payloads: Sequence[str], call: Call, meta: Meta | None = None) -> list[NewJob]:
+    def encode(self, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> str:
+        payload = self.codec.encode_call(args, kwargs)
+        if "null" in payload and any(value is None for value in (*(args or ()), *(kwargs or {}).values())):
+            enqueue.warn_if_unflushed(self.name, args or (), kwargs or {})
+        return payload
+
+    @cached_property
+    def errback_codec(self) -> Codec:
+        """For an errback, to which the worker supplies a request, an exception and a traceback."""
+        skip = int(self.options.transactional) + 3
+        return Codec(self.name, self.function, skip=skip, bounds=self.app.conf.bounds)
+
+    def fits_as_errback(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        try:
+            self.errback_codec.encode_call(args, kwargs)
+        except EncodeError:
+            return False
+        return True
+
+    def jobs(
+        self,
+        payloads: Sequence[str],
+        call: Call,
+        meta: Meta | None = None,
+        *,
+        ids: Sequence[str] | None = None,
+        waiting: bool = False,
+    ) -> list[NewJob]:
+        """A job that is `waiting` for a step gets its keys at intake, since they may depend on its input."""
         stream = self.stream
         if call.queue is not None or call.priority is not None:
             priority = stream.priority if call.priority is None else call.priority
             stream = stream._replace(queue=call.queue or stream.queue, priority=priority)
-        if call.task_id is not None:
+        if call.task_id is not None or (waiting and self.limits):
             stream = stream._replace(route=Route.INTAKE)
-        ids = new_ids(len(payloads)) if call.task_id is None else [call.task_id]
+        ids = ids or (new_ids(len(payloads)) if call.task_id is None else [call.task_id])
         run_at = call.eta or max(call.countdown or 0.0, self.limits.debounce or 0.0) or None
         shared = (stream, self.app.hooks.meta_for(stream, ids, call.headers, meta), run_at, call.expires)
         streams, *rest = map(repeat, shared)
         jobs = list(map(NewJob, ids, streams, payloads, *rest))
         if stream.route.keyed:
+            mergeable = not (meta and meta.step)
             for job in jobs:
-                job.keys = self.limits.keys(partial(self.codec.key_values, job.payload, None))
+                arguments = partial(self.codec.key_values, job.payload, None)
+                job.keys = self.limits.keys(arguments, mergeable=mergeable)
         return jobs
 
     def intake_target(self, stream: Stream) -> Stream | None:
@@ -66,7 +98,8 @@ class Plan:
         unstamped = stream.route is Route.INTAKE or stream.app == NO_APP
         if not unstamped and not (self.limits and not (stream.route.keyed and stream.task == self.name)):
             return None
-        priority = stream.priority if stream.app != NO_APP else stream.priority or self.stream.priority
+        foreign = stream.app == NO_APP or stream.queue == NO_QUEUE
+        priority = stream.priority or (self.stream.priority if foreign else 0)
         target = self._route(self.solo or stream.route.solo)
         return Stream(self.app.name, stream.queue or self.stream.queue, self.name, target, priority)
 
@@ -74,6 +107,8 @@ class Plan:
         def arguments(names: Sequence[str]) -> list[str]:
             # A call that can't be read gets keys of its own, and meets its fate when it is run.
             with suppress(MalformedPayload, UnknownArguments):
+                if step_in(job.meta).takes_exception:
+                    return self.errback_codec.key_values(job.payload, None, names)
                 return self.codec.key_values(job.payload, job.input, names)
             return [job.id]
 

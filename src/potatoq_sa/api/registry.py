@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from potatoq_sa.api.declaring import Declare
 from potatoq_sa.api.plan import Plan
 from potatoq_sa.api.task import Task
-from potatoq_sa.model import values
+from potatoq_sa.model import topics, values
 from potatoq_sa.model.exceptions import ConfigurationError, NotRegistered
 from potatoq_sa.model.limits import Gate
 
@@ -32,6 +32,8 @@ def current_app() -> "Potatoq":
 
 
 def _add(tasks: dict[str, AnyTask], task: AnyTask) -> None:
+    for pattern in task.given.get("subscribe", ()):
+        topics.check_pattern(task.name, pattern)
     names = {task.name, *task.given.get("aliases", ())}
     for other in tasks.values():
         # The same function comes again when its module is reloaded, or an app factory is called twice.

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
+import msgspec
 
 from potatoq_sa.model import record
 from potatoq_sa.model.codec import decode_value
@@ -23,11 +24,12 @@ if TYPE_CHECKING:
 
 
 class AsyncResult:
-    __slots__ = ("_final", "_kept", "app", "id")
+    __slots__ = ("_final", "_kept", "app", "id", "parent")
 
     def __init__(self, id: str, app: "Potatoq", kept: bool = True) -> None:
         self.id = id
         self.app = app
+        self.parent: AsyncResult | None = None  # the step before, in the process that sent the workflow
         self._kept = kept
         self._final: Record | None = None
 
@@ -91,7 +93,7 @@ class AsyncResult:
     def revoke(self, terminate: bool = False) -> bool:
         """Cancel the job if it is waiting. A running one isn't retried, and with `terminate` is stopped.
 
-        Returns whether there was an unfinished job to revoke.
+        On a workflow's result, it revokes every step. Returns whether there was an unfinished job to revoke.
         """
         if self.app.conf.task_always_eager:
             return False
@@ -136,6 +138,19 @@ class AsyncResult:
         if found.value is None:
             return None
         if found.state == record.SUCCESS and found.task:
-            with suppress(NotRegistered):
-                return self.app.tasks.plan(found.task).codec.decode_result(found.value)
+            return self._decoded(found.members.kinds if found.members else found.task, found.value)
         return decode_value(found.value)
+
+    def _decoded(self, kind: str | list[Any], text: str) -> Any:
+        """By the return annotation of the task, or for a group, of each member's."""
+        if isinstance(kind, list):
+            kinds = (member for count, member in kind for _ in range(count))
+            parts = msgspec.json.decode(text, type=list[msgspec.Raw])
+            return [
+                self._decoded(member, str(part, "utf-8")) for member, part in zip(kinds, parts, strict=True)
+            ]
+        if text == "null":
+            return None
+        with suppress(NotRegistered):
+            return self.app.tasks.plan(kind).codec.decode_result(text)
+        return decode_value(text)

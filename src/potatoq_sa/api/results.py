@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from potatoq_sa.model import record
 from potatoq_sa.model.exceptions import OperationalError
 from potatoq_sa.model.record import Record
+from potatoq_sa.model.workflow import Counts
 from potatoq_sa.store import records
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Results:
     def __init__(self, app: "Potatoq") -> None:
         self._app = app
         self._eager: OrderedDict[str, Record] = OrderedDict()
+        self._eager_counts: dict[str, Counts] = {}
         self._reset()
 
     def _reset(self) -> None:
@@ -35,11 +37,18 @@ class Results:
         self._newcomer = threading.Event()
         self._polling = False
 
-    def keep(self, id: str, found: Record) -> None:
+    def keep(self, id: str, found: Record, counts: Counts | None = None) -> None:
         """Eager mode has no database, so the latest results stay here."""
         self._eager[id] = found
+        if counts:
+            self._eager_counts[id] = counts
         if len(self._eager) > _EAGER_RESULTS:
-            self._eager.popitem(last=False)
+            self._eager_counts.pop(self._eager.popitem(last=False)[0], None)
+
+    def counts(self, group: str) -> Counts:
+        if self._app.conf.task_always_eager:
+            return self._eager_counts.get(group, Counts(0, 0, 0))
+        return self._app.database.autocommit(records.counts, group)
 
     def read(self, id: str) -> Record:
         missing = record.PENDING if self._app.conf.broker else record.UNKNOWN

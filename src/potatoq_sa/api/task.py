@@ -6,16 +6,17 @@ from datetime import datetime, timedelta
 from functools import update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, Unpack
 
+from potatoq_sa.api.assembly import Assembly
 from potatoq_sa.api.dispatch import Dispatch
 from potatoq_sa.api.plan import Plan
 from potatoq_sa.api.request import Request, current_job
 from potatoq_sa.api.result import AsyncResult
-from potatoq_sa.api.signatures import Signature
+from potatoq_sa.api.signatures import Signature, Steps, Workflow, chain
 from potatoq_sa.enqueue import Hold
 from potatoq_sa.model import record, values
 from potatoq_sa.model.call import PLAIN_CALL, Call, CallKeywords, check_call
 from potatoq_sa.model.codec import encode_value
-from potatoq_sa.model.exceptions import ConfigurationError, Retry
+from potatoq_sa.model.exceptions import ConfigurationError, Replace, Retry
 
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
@@ -63,9 +64,20 @@ class Task(Generic[P, R]):
         return Dispatch.one(self.plan, args, kwargs, PLAIN_CALL, Hold.ALWAYS).send()[0]
 
     def apply_async(
-        self, args: Args = None, kwargs: Kwargs = None, *, using: Any = None, **options: Unpack[CallKeywords]
+        self,
+        args: Args = None,
+        kwargs: Kwargs = None,
+        *,
+        using: Any = None,
+        link: Steps | None = None,
+        link_error: Steps | None = None,
+        **options: Unpack[CallKeywords],
     ) -> AsyncResult:
         """Enqueue with options. `using` names the session or connection whose transaction to join."""
+        if link or link_error:
+            return self.s().apply_async(
+                args, kwargs, using=using, link=link, link_error=link_error, **options
+            )
         return Dispatch.one(self.plan, args, kwargs, check_call(options)).send(using)[0]
 
     def delay_many(
@@ -78,8 +90,18 @@ class Task(Generic[P, R]):
         return (await Dispatch.one(self.plan, args, kwargs, PLAIN_CALL).asend())[0]
 
     async def aapply_async(
-        self, args: Args = None, kwargs: Kwargs = None, *, using: Any = None, **options: Unpack[CallKeywords]
+        self,
+        args: Args = None,
+        kwargs: Kwargs = None,
+        *,
+        using: Any = None,
+        link: Steps | None = None,
+        link_error: Steps | None = None,
+        **options: Unpack[CallKeywords],
     ) -> AsyncResult:
+        if link or link_error:
+            linked = self.s().set(link=link, link_error=link_error)
+            return await linked.aapply_async(args, kwargs, using=using, **options)
         return (await Dispatch.one(self.plan, args, kwargs, check_call(options)).asend(using))[0]
 
     async def adelay_many(
@@ -94,11 +116,11 @@ class Task(Generic[P, R]):
 
     def s(self, /, *args: Any, **kwargs: Any) -> Signature:
         """A call to send later. In a chain, the result of the step before comes first in its arguments."""
-        return Signature(self.app, self.name, args, kwargs)
+        return Signature(self, args, kwargs)
 
     def si(self, /, *args: P.args, **kwargs: P.kwargs) -> Signature:
         """The same, but it takes no result from the step before."""
-        return Signature(self.app, self.name, args, kwargs, immutable=True)
+        return Signature(self, args, kwargs, immutable=True)
 
     # Inside the task
 
@@ -125,6 +147,18 @@ class Task(Generic[P, R]):
         call = check_call({"countdown": countdown, "eta": eta})
         limit = values.optional(values.whole(0))("max_retries", max_retries)
         raise Retry(cause, call.eta or call.countdown, limit)
+
+    def replace(self, workflow: Workflow) -> NoReturn:
+        """End this job, and let `workflow` take over its id, its result and whatever waits for it."""
+        job = current_job.get()
+        if job is None:
+            raise ConfigurationError(f"{self.name} was called as a function, so it has no job to replace.")
+        if self.plan.options.transactional:
+            raise ConfigurationError(
+                f"{self.name} is transactional, and replace() would roll its writes back. Send the workflow "
+                "with delay(), which commits with them, or replace from a task that isn't transactional."
+            )
+        raise Replace(Assembly.replacing(self.plan, job, chain([workflow])).jobs)
 
     def update_state(self, *, state: str = "PROGRESS", meta: object = None) -> None:
         """Show progress in the result's `state` and `info`. The worker saves the latest regularly."""

@@ -17,8 +17,8 @@ from potatoq_sa.enqueue import recent
 from potatoq_sa.enqueue.effects import Effect, effect_of
 from potatoq_sa.enqueue.ending import Ending
 from potatoq_sa.enqueue.internals import asks_for_row_locks
-from potatoq_sa.store.dialects import mysql_errors
-from potatoq_sa.store.dialects.mysql_errors import Code
+from potatoq_sa.store import mysql_errors
+from potatoq_sa.store.mysql_errors import Code
 
 _USER = "_potatoq_user"
 _USER_WROTE = "_potatoq_user_wrote"

@@ -9,9 +9,7 @@ from potatoq_sa.enqueue import activity
 from potatoq_sa.enqueue.parcel import Jobs, Parcel, merge
 from potatoq_sa.enqueue.sqlite_lock import has_lock
 from potatoq_sa.store.database import Database
-from potatoq_sa.store.dialects.mysql_errors import Code, code_of
-
-_READ_ONLY_TRANSACTION = "25006"
+from potatoq_sa.store.errors import is_refusal_to_write
 
 
 def is_doomed(connection: Connection) -> bool:
@@ -40,7 +38,7 @@ def write_before_commit(connection: Connection, parcels: Sequence[Parcel]) -> No
     try:
         _write(connection, parcels, wake=_can_wake(connection))
     except Exception as error:
-        if wrote or not _is_refusal_to_write(error):
+        if wrote or not is_refusal_to_write(error):
             raise
 
 
@@ -73,13 +71,3 @@ def _write(connection: Connection, parcels: Sequence[Parcel], *, wake: bool) -> 
 def _can_wake(connection: Connection) -> bool:
     """PostgreSQL can't prepare a transaction that has notified."""
     return not isinstance(connection.get_transaction(), TwoPhaseTransaction)
-
-
-def _is_refusal_to_write(error: BaseException | None) -> bool:
-    while error is not None:
-        if _READ_ONLY_TRANSACTION in (getattr(error, "sqlstate", None), getattr(error, "pgcode", None)):
-            return True
-        if code_of(error) == Code.READ_ONLY_TRANSACTION:
-            return True
-        error = error.__cause__
-    return False

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from potatoq_sa.model.job import NewJob
+
 
 class PotatoqError(Exception):
     """The base of our errors."""
@@ -89,6 +91,14 @@ class Retry(PotatoqError):
         self.exc = exc
         self.when = when
         self.max_retries = max_retries
+
+
+class Replace(PotatoqError):
+    """Raised by `self.replace()`: these jobs take this one's place."""
+
+    def __init__(self, jobs: Sequence[NewJob] = ()) -> None:
+        super().__init__("The task asked to be replaced.")
+        self.jobs = jobs
 
 
 class Snooze(PotatoqError):

@@ -2,9 +2,10 @@
 
 import os
 import time
+from collections.abc import Iterator
 from datetime import datetime
 from enum import IntEnum, StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -82,16 +83,37 @@ class Keys(msgspec.Struct, frozen=True, gc=False):
     unique_key: str | None = None
 
 
+class Members(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Who is in a group. Its size grows with their variety, not their number."""
+
+    first: str  # the others' ids count up from it
+    kinds: list[Any]  # runs of [count, kind]; a kind is a task's name, or the kinds of a group
+    own_ids: dict[int, str] = {}  # by position
+
+    def each(self) -> Iterator[tuple[str, Any]]:
+        """Each member's id and kind."""
+        kinds = (kind for count, kind in self.kinds for _ in range(count))
+        prefix, _, number = self.first.rpartition("-")
+        for position, kind in enumerate(kinds):
+            yield self.own_ids.get(position) or f"{prefix}-{int(number, 16) + position:012x}", kind
+
+
 class Step(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """What a job's end means to the rest of its workflow."""
 
     awaited: bool = False  # some jobs name this one in `after_id`
     group: str | None = None  # the id of the job that gathers this one's result
     position: int = 0
-    size: int | None = None  # of a gathering job: how many members it has
+    within: tuple[str, ...] = ()  # the other groups that it is somewhere inside
+    members: Members | None = None  # of a gathering job
+    size: int = 0  # and how many they are
     errbacks: tuple[str, ...] = ()  # ids of the jobs to release if this one dies
     is_errback: bool = False
     immutable: bool = False  # takes no input from the job before it
+    takes_exception: bool = False  # an errback of (request, exc, traceback), rather than of an id
+    delay: float = 0.0  # its countdown, which starts when it is released
+    handle: str | None = None  # others wait for this name instead of a caller's own id, which may repeat
+    keep: bool = False  # its result is kept despite `ignore_result`, for the job that it replaced
 
 
 class Meta(msgspec.Struct, omit_defaults=True):

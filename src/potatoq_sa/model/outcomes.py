@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from enum import IntEnum
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import msgspec
 
 from potatoq_sa.model.exceptions import (
     MaxRetriesExceededError,
+    Replace,
     Retry,
     Snooze,
     TimeLimitExceeded,
@@ -17,7 +19,7 @@ from potatoq_sa.model.exceptions import (
     WorkerLostError,
 )
 from potatoq_sa.model.failure import Failure
-from potatoq_sa.model.job import Ending, Job, Meta
+from potatoq_sa.model.job import Ending, Job, Meta, NewJob
 from potatoq_sa.model.limits import Limits
 from potatoq_sa.model.options import Options
 
@@ -57,7 +59,20 @@ class Again(msgspec.Struct, frozen=True):
     pause: Pause | None = None
 
 
-Outcome = Succeeded | Cancelled | Dead | Again
+class Replaced(msgspec.Struct, frozen=True):
+    """A workflow takes the job's place. Its last step has the job's id."""
+
+    jobs: Sequence[NewJob]
+
+    def inside(self, workflow: str | None, name: str) -> Sequence[NewJob]:
+        """Its jobs, as steps of the workflow that the replaced job, known as `name`, was in."""
+        for job in self.jobs:
+            if workflow and job.workflow == name:
+                job.workflow = workflow
+        return self.jobs
+
+
+Outcome = Succeeded | Cancelled | Dead | Again | Replaced
 
 HANDED_BACK = Again()
 
@@ -74,6 +89,8 @@ class Stop(IntEnum):
 
 def after_error(job: Job, error: BaseException, options: Options, limits: Limits) -> Outcome:
     match error:
+        case Replace(jobs=jobs):
+            return Replaced(jobs) if jobs else Succeeded("[]", not options.ignore_result)  # an empty group
         case Snooze(seconds=seconds, pause=pause):
             key = limits.key_to_pause(job.keys)
             held = Pause("key", key) if key else Pause("task", job.stream.task)

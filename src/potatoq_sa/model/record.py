@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from potatoq_sa.model.failure import Failure
+from potatoq_sa.model.job import Members
 
 PENDING = "PENDING"
 STARTED = "STARTED"
@@ -21,6 +22,7 @@ class Record(NamedTuple):
     value: str | None = None  # the encoded result, or progress
     failure: Failure | None = None
     reason: str | None = None  # why it counts as revoked
+    members: Members | None = None  # of a group
 
     @property
     def ready(self) -> bool:

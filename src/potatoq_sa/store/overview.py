@@ -102,7 +102,7 @@ def running_on(connection: Connection, worker: int, limit: int) -> list[Row]:
 
 
 def errors(connection: Connection, app: str, limit: int) -> list[ErrorGroup]:
-    found = []
+    found: list[Row] = []
     for owner in (app, NO_APP):
         latest = _latest_dead(owner)
         size = func.count()

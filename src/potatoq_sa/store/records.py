@@ -1,16 +1,40 @@
 """Looking jobs up by id."""
 
 from collections.abc import Collection
+from typing import Any
 
-from sqlalchemy import Connection, and_, select
+import msgspec
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Integer,
+    Table,
+    and_,
+    case,
+    func,
+    literal_column,
+    select,
+)
 
-from potatoq_sa.model import record
+from potatoq_sa.model import record, workflow
 from potatoq_sa.model.failure import Failure
-from potatoq_sa.model.job import Ending, Route, State
+from potatoq_sa.model.job import Ending, Members, Route, State
 from potatoq_sa.model.record import Record
+from potatoq_sa.model.workflow import GROUP_TASK, Counts
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.rows import Row
-from potatoq_sa.store.tables import history, jobs, progress
+from potatoq_sa.store.tables import history, in_state, jobs, progress
+
+_dead = jobs.alias("dead")
+_DEAD_IN_WORKFLOW = (_dead.c.workflow == jobs.c.workflow, in_state(State.DEAD, table=_dead))
+_ANY_FAILURE = (
+    select(func.coalesce(_dead.c.attempts, ""))
+    .where(*_DEAD_IN_WORKFLOW)
+    .order_by(_dead.c.workflow, _dead.c.state)  # keeps the planner off the index of all dead jobs
+    .limit(1)
+)
+# A waiting step reads as failed for as long as its workflow has a dead job.
+_OBSTACLE = case((in_state(State.WAITING), _ANY_FAILURE.scalar_subquery())).label("obstacle")
 
 
 def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
@@ -20,16 +44,19 @@ def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
     # The jobs table first: a job that finishes between the two reads is then seen in history.
     live = connection.execute(
         select(*jobs.c["id", "seq", "route", "state", "task", "retries", "result", "attempts"])
+        .add_columns(_group_meta(jobs), _OBSTACLE)
         .add_columns(progress.c.state.label("own_state"), progress.c.info)
         .select_from(jobs.outerjoin(progress, this_attempt))
         .where(among(jobs.c.id, ids))
     ).all()
     # A row that awaits intake may repeat an id, so any other row of that id speaks for it.
     live = sorted(live, key=lambda row: (row.route != Route.INTAKE, -row.seq))
-    found = {row.id: _unfinished(row) for row in live}
+    found = {row.id: _unfinished(row)._replace(members=_members(row)) for row in live}
     if rest := set(ids) - {row.id for row in live if row.route != Route.INTAKE}:
         ended = connection.execute(
-            select(*history.c["id", "state", "task", "result"]).where(among(history.c.id, rest))
+            select(*history.c["id", "state", "task", "result"], _group_meta(history)).where(
+                among(history.c.id, rest)
+            )
         ).all()
         merged = {row.id: row.result for row in ended if row.state == Ending.MERGED}
         found |= {row.id: _finished(row) for row in ended if row.id not in merged}
@@ -38,26 +65,54 @@ def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
     return found
 
 
+def _group_meta(table: Table) -> ColumnElement[Any]:
+    return case((table.c.task == GROUP_TASK, table.c.meta)).label("meta")
+
+
+def _members(row: Row) -> Members | None:
+    return workflow.step_in(row.meta).members
+
+
 def _unfinished(row: Row) -> Record:
     match row.state:
+        case State.WAITING if row.obstacle is not None:
+            return Record(record.FAILURE, row.task, failure=_last_failure(row.obstacle))
         case State.COMMITTED:
             return Record(record.SUCCESS, row.task, row.result)
         case State.RUNNING:
             return Record(row.own_state or record.STARTED, row.task, row.info)
         case State.DEAD:
-            return Record(record.FAILURE, row.task, failure=_last_failure(row))
+            return Record(record.FAILURE, row.task, failure=_last_failure(row.attempts))
         case _ if row.retries:
-            return Record(record.RETRY, row.task, failure=_last_failure(row))
+            return Record(record.RETRY, row.task, failure=_last_failure(row.attempts))
         case _:
             return Record(record.PENDING, row.task)
 
 
-def _last_failure(row: Row) -> Failure | None:
-    failures = Failure.all_in(row.attempts)
+def _last_failure(attempts: str | None) -> Failure | None:
+    failures = Failure.all_in(attempts)
     return failures[-1] if failures else None
 
 
 def _finished(row: Row) -> Record:
     if row.state == Ending.SUCCEEDED:
-        return Record(record.SUCCESS, row.task, row.result)
-    return Record(record.REVOKED, row.task, reason=row.state)
+        return Record(record.SUCCESS, row.task, row.result, members=_members(row))
+    return Record(record.REVOKED, row.task, reason=row.state, members=_members(row))
+
+
+def counts(connection: Connection, group: str) -> Counts:
+    """One query, whether the group is unfinished or in history. A group with no record has no members."""
+    names_it = _dead.c.meta.contains(msgspec.json.encode(group).decode(), autoescape=True)
+    failed = select(func.count()).select_from(_dead).where(*_DEAD_IN_WORKFLOW, names_it).scalar_subquery()
+    unfinished = select(jobs.c.meta, jobs.c.pending, failed, jobs.c.result).where(
+        jobs.c.id == group, jobs.c.task == GROUP_TASK
+    )
+    early_count = case((history.c.state != Ending.SUCCEEDED.value, history.c.result))
+    zero = literal_column("0", Integer)
+    ended = select(history.c.meta, zero, zero, early_count).where(
+        history.c.id == group, history.c.task == GROUP_TASK
+    )
+    for meta, pending, dead, succeeded in connection.execute(unfinished.union_all(ended)).all():
+        size = workflow.step_in(meta).size
+        return Counts(size, size - pending if succeeded is None else int(succeeded), min(dead, pending))
+    return Counts(0, 0, 0)

@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Float, bindparam, func, select, update
 
+from potatoq_sa.model import workflow
 from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Ending, Job, State
-from potatoq_sa.model.outcomes import Again, Cancelled, Dead, Outcome, Succeeded
-from potatoq_sa.store import ordering, pauses
+from potatoq_sa.model.outcomes import Again, Cancelled, Dead, Outcome, Replaced, Succeeded
+from potatoq_sa.store import departing, ordering, pauses, workflows
 from potatoq_sa.store.clock import Instant, from_now, now
 from potatoq_sa.store.departing import depart
 from potatoq_sa.store.dialects import dialect_of
@@ -50,6 +51,9 @@ def settle(connection: Connection, finished: Sequence[Finished]) -> list[Death]:
         for job, outcome, row in _still_held(connection, setbacks):
             if isinstance(outcome, Again | Dead):
                 staying.append((job, outcome, row))
+            elif isinstance(outcome, Replaced):
+                name = workflow.name_of(job, workflow.step_in(job.meta))
+                departing.replace(connection, job, outcome.inside(row.workflow, name))
             else:
                 finished.append((job, outcome))
     _leave(connection, finished)
@@ -62,7 +66,8 @@ def _still_held(connection: Connection, setbacks: Sequence[Finished]) -> list[tu
     dialect.begin(connection)
     reported = {(job.seq, job.claim): (job, outcome) for job, outcome in setbacks}
     rows = connection.execute(
-        select(*jobs.c["seq", "claim", "state", "revoking", "result", "started_at"], now().label("now"))
+        select(*jobs.c["seq", "claim", "state", "revoking", "result", "started_at", "workflow"])
+        .add_columns(now().label("now"))
         .where(dialect.among(jobs.c.seq, [seq for seq, _ in reported]))
         .order_by(jobs.c.seq)
         .with_for_update()
@@ -73,7 +78,7 @@ def _still_held(connection: Connection, setbacks: Sequence[Finished]) -> list[tu
             job, outcome = pair
             if row.state == State.COMMITTED:
                 outcome = Succeeded(row.result)
-            elif row.revoking and isinstance(outcome, Again):
+            elif row.revoking and isinstance(outcome, Again | Replaced):
                 outcome = Cancelled(Ending.REVOKED)
             held.append((job, outcome, row))
     return held
@@ -85,13 +90,15 @@ def _leave(connection: Connection, finished: Sequence[Finished]) -> None:
     results = {}
     for job, outcome in finished:
         if type(outcome) is Succeeded:
-            (kept if outcome.keep else by_ending[None]).append(job)
+            keep = outcome.keep or (job.meta and workflow.step_in(job.meta).keep)
+            (kept if keep else by_ending[None]).append(job)
             if outcome.result is not None:
                 results[job.seq] = outcome.result
         elif type(outcome) is Cancelled:
             by_ending[outcome.ending].append(job)
     for ending, leaving in by_ending.items():
-        depart(connection, leaving, ending, results if ending is Ending.SUCCEEDED else None)
+        succeeded = ending in (Ending.SUCCEEDED, None)
+        depart(connection, leaving, ending, results if succeeded else None, succeeded=succeeded)
 
 
 def _stay(connection: Connection, staying: Sequence[tuple[Job, Again | Dead, Row]]) -> list[Death]:
@@ -106,7 +113,10 @@ def _stay(connection: Connection, staying: Sequence[tuple[Job, Again | Dead, Row
         if outcome.pause and isinstance(outcome.when, float):
             pauses.pause(connection, job.stream.app, outcome.pause, outcome.when)
     dialect_of(connection).wake(connection, {job.stream for job, _ in again})
-    return [(job, outcome.failure) for job, outcome, _ in staying if isinstance(outcome, Dead)]
+    deaths = [(job, outcome.failure) for job, outcome, _ in staying if isinstance(outcome, Dead)]
+    empty_groups = workflows.after_death(connection, deaths)
+    depart(connection, empty_groups.jobs, empty_groups.ending, empty_groups.results)
+    return deaths
 
 
 def _changes(job: Job, outcome: Again | Dead, started_at: datetime, moment: datetime) -> dict[str, Any]:

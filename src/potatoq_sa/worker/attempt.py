@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import CoroutineType
 from typing import Any
@@ -15,6 +15,7 @@ from potatoq_sa.model.exceptions import EncodeError, MalformedPayload, SoftTimeL
 from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Job, Meta
 from potatoq_sa.model.outcomes import Dead, Outcome, Succeeded
+from potatoq_sa.model.workflow import Casualty, step_in
 from potatoq_sa.worker import transactional
 
 log = logging.getLogger("potatoq_sa")
@@ -45,7 +46,9 @@ class Attempts:
         """`alarm` enforces the soft time limit, where the caller has a way to."""
         current_job.set(job)
         try:
-            args, kwargs = self._decode(job.payload, job.input)
+            args, kwargs = (
+                self._decode(job.payload) if job.input is None else self._with_input(job, job.input)
+            )
         except Exception as error:
             return self._unreadable(job, error)
         try:
@@ -73,7 +76,9 @@ class Attempts:
     async def arun(self, job: Job) -> Outcome:
         current_job.set(job)
         try:
-            args, kwargs = self._decode(job.payload, job.input)
+            args, kwargs = (
+                self._decode(job.payload) if job.input is None else self._with_input(job, job.input)
+            )
         except Exception as error:
             return self._unreadable(job, error)
         try:
@@ -94,6 +99,13 @@ class Attempts:
             if sessions_were_used():
                 with _logged("close its sessions", job):
                     await aclose_sessions()
+
+    def _with_input(self, job: Job, input: str) -> tuple[Sequence[Any], dict[str, Any]]:
+        if not step_in(job.meta).takes_exception:
+            return self._decode(job.payload, input)
+        args, kwargs = self.plan.errback_codec.decode_call(job.payload)
+        dead = Casualty.load(input)
+        return (Request.of(dead.job), dead.failure.exception(), dead.failure.traceback, *args), kwargs
 
     @contextmanager
     def _surroundings(self, job: Job) -> Iterator[None]:

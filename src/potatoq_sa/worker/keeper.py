@@ -15,6 +15,7 @@ from potatoq_sa.store import pruning, workers
 from potatoq_sa.store.clock import EPOCH
 from potatoq_sa.worker import logs
 from potatoq_sa.worker.audit import Audit
+from potatoq_sa.worker.beat import Beat
 from potatoq_sa.worker.board import CLAIM_BITS, LEASE, SECOND, Board
 from potatoq_sa.worker.passes import Pass, Passes
 
@@ -56,6 +57,9 @@ class Keeper:
                 Pass("Burying unknown jobs", self._bury_unknown, min(60.0, app.conf.unknown_job_timeout / 2)),
             ),
         ]
+        self._beat = Beat(app) if beat else None
+        if self._beat:
+            self._threads.append(Passes(Pass("Scheduling", self._beat.fire, 1.0)))
 
     @property
     def reporting(self) -> bool:
@@ -63,6 +67,9 @@ class Keeper:
 
     def start(self) -> None:
         self._report()  # here, so that a wrong URL or a missing schema stops the worker with a message
+        self._app.events.subscribe()
+        if self._beat:
+            self._beat.declare()
         for passes in self._threads:
             passes.thread.start()
 

@@ -16,8 +16,8 @@ from potatoq_sa.model.job import Ending, Job, NewJob
 from potatoq_sa.store.dialects.connecting import has_hung_up
 from potatoq_sa.store.dialects.mysql import claiming, connecting, inserting, tags
 from potatoq_sa.store.dialects.mysql.hints import IN_LIST
-from potatoq_sa.store.dialects.mysql_errors import Code, code_of
 from potatoq_sa.store.dialects.portable import COPIED_TO_HISTORY, Dialect
+from potatoq_sa.store.mysql_errors import Code, code_of
 from potatoq_sa.store.rows import STREAM_COLUMNS
 from potatoq_sa.store.tables import jobs, locks
 

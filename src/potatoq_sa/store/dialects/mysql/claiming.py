@@ -13,8 +13,8 @@ _BYTES = "LENGTH(payload) + COALESCE(LENGTH(input), 0) + COALESCE(LENGTH(meta), 
 
 # The index gives the order. A sort would first lock every job of the stream.
 _LOCK_NEXT = f"""
-SELECT JSON_ARRAY(seq, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', run_at), {_BYTES}, id, retries, crashes, losses,
-                  IF(expires_at < UTC_TIMESTAMP(6), 1, 0),
+SELECT JSON_ARRAY(seq, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', run_at), {_BYTES}, id,
+                  retries, crashes, losses, IF(expires_at < UTC_TIMESTAMP(6), 1, 0),
                   IF({_BYTES} <= 4096, JSON_ARRAY(payload, meta, input), JSON_ARRAY()))
 FROM {{jobs}} FORCE INDEX (potatoq_jobs_ready)
 WHERE state = 'ready' AND app = %(app)s AND queue = %(queue)s AND task = %(task)s AND route = %(route)s

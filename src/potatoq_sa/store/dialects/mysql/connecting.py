@@ -43,7 +43,8 @@ _ACCEPTED = set(inspect.signature(pymysql.connections.Connection).parameters) - 
 def own_engine(url: URL, model: Engine | None) -> Engine:
     plain = url.set(drivername="mysql+pymysql")
     if model is None:
-        creator = partial(_connect, *plain.get_dialect()().create_connect_args(plain))
+        _, parameters = plain.get_dialect()().create_connect_args(plain)
+        creator = partial(_connect, (), dict(parameters))
     else:
         creator = partial(_connect_like, imitate(model, _connect), model.driver)
     engine = create_engine(

@@ -13,7 +13,7 @@ from sqlalchemy.sql import operators
 
 from potatoq_sa.store.tables import jobs
 
-IN_LIST = operators.custom_op("IN", precedence=5, is_comparison=True)
+IN_LIST: operators.custom_op[bool] = operators.custom_op("IN", precedence=5, is_comparison=True)
 
 # The first of these columns that a statement pins decides.
 _INDEXES = {

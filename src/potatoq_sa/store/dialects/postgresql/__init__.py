@@ -1,6 +1,5 @@
 """PostgreSQL."""
 
-import select
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC
 from functools import lru_cache
@@ -15,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
 from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
+from potatoq_sa.store.dialects.connecting import has_hung_up
 from potatoq_sa.store.dialects.portable import UNBEGUN, Dialect, Listener
 from potatoq_sa.store.dialects.postgresql import connecting, direct, listener
 from potatoq_sa.store.dialects.postgresql.statements import Statements
@@ -46,8 +46,7 @@ class PostgreSQL(Dialect):
         return connecting.own_engine(url, model)
 
     def prepare(self, connection: Connection) -> None:
-        # An idle connection has something to read only if the server has hung up.
-        if _is_readable(self.socket_of(connection)):
+        if has_hung_up(self.socket_of(connection)):
             connection.invalidate()
             self.prepare(connection)
 
@@ -232,11 +231,3 @@ def _lock_key(*parts: str) -> int:
 
 def _tag(job: Job) -> str:
     return f"potatoq job {job.seq} claim {job.claim}"
-
-
-def _is_readable(socket: int) -> bool:
-    if not hasattr(select, "poll"):  # Windows; elsewhere `select` fails on high descriptors
-        return bool(select.select([socket], [], [], 0)[0])
-    poller = select.poll()
-    poller.register(socket, select.POLLIN)
-    return bool(poller.poll(0))

@@ -2,7 +2,7 @@
 
 import ssl
 import tempfile
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import cache, partial
 from typing import IO, Any
 
@@ -10,6 +10,7 @@ import psycopg
 from sqlalchemy import URL, Engine, ExceptionContext, create_engine, event
 
 from potatoq_sa.model.exceptions import ConfigurationError
+from potatoq_sa.store.dialects.connecting import imitate
 from potatoq_sa.store.errors import is_refusal_to_write
 
 POOLED = "potatoq_pooled"
@@ -41,12 +42,6 @@ _PATIENCE = {
     "tcp_user_timeout": 15_000,
 }
 
-_capturing: ContextVar[bool] = ContextVar("potatoq_capturing", default=False)
-
-
-class _Captured(Exception):
-    """Carries the arguments with which an engine was about to connect."""
-
 
 def own_engine(url: URL, model: Engine | None) -> Engine:
     # SQLAlchemy would also import the URL's driver, which only the application need have.
@@ -55,9 +50,7 @@ def own_engine(url: URL, model: Engine | None) -> Engine:
         _, parameters = plain.get_dialect()().create_connect_args(plain)
         creator = partial(_connect, (), dict(parameters))
     else:
-        if not event.contains(model, "do_connect", _capture):
-            event.listen(model, "do_connect", _capture)
-        creator = partial(_connect_like, model)
+        creator = partial(_connect_like, imitate(model, _connect), model.driver)
     engine = create_engine(
         plain,
         creator=creator,
@@ -89,30 +82,14 @@ def _configure(connection: psycopg.Connection[Any], record: Any) -> None:
     connection.prepare_threshold = 1
 
 
-def _capture(dialect: object, record: object, positional: list[Any], parameters: dict[str, Any]) -> None:
-    if _capturing.get():
-        raise _Captured(positional, parameters)
-
-
-def _connect_like(model: Engine) -> psycopg.Connection[Any]:
-    """Connect with the engine's `connect_args`, after its `do_connect` listeners have had their say."""
-    token = _capturing.set(True)
-    try:
-        connection: Any = model.pool._invoke_creator(None)  # type: ignore[arg-type]
-    except _Captured as captured:
-        return _connect(*captured.args)
-    except Exception:
-        if not model.dialect.is_async:
-            raise
-        connection = None
-    finally:
-        _capturing.reset(token)
+def _connect_like(create: Callable[[], Any], driver: str) -> psycopg.Connection[Any]:
+    connection = create()
     if isinstance(connection, psycopg.Connection):
         return connection
     if connection is not None:
         connection.close()
     raise ConfigurationError(
-        f"The engine makes its own {model.driver} connections, and the queue needs psycopg 3 ones. "
+        f"The engine makes its own {driver} connections, and the queue needs psycopg 3 ones. "
         "Give Potatoq a database= URL, or an engine that uses postgresql+psycopg."
     )
 

@@ -1,0 +1,116 @@
+"""Jobs that wait for other jobs. Each rule runs in the transaction that ends the job they wait for.
+
+Only the transaction that removes a row sees that job leave, so each step is released exactly once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Float, bindparam, case, select, update
+
+from potatoq_sa.model import workflow
+from potatoq_sa.model.failure import Failure
+from potatoq_sa.model.job import Ending, Job, State, Step
+from potatoq_sa.store import gathering
+from potatoq_sa.store.clock import from_now
+from potatoq_sa.store.dialects import dialect_of
+from potatoq_sa.store.rows import LIGHT_JOB_COLUMNS, job_from
+from potatoq_sa.store.tables import in_state, jobs
+
+Steps = Sequence[tuple[Job, Step]]
+
+
+class Departure(NamedTuple):
+    """Jobs that are to leave the table in the same way."""
+
+    jobs: Sequence[Job]
+    ending: Ending | None
+    results: Mapping[int, str]
+    succeeded: bool = False
+
+
+class _Waiting(NamedTuple):
+    job: Job
+    step: Step
+    after_id: str
+
+
+_DUE = from_now(bindparam("delay", type_=Float))
+_RELEASE = update(jobs).values(
+    state=State.READY.value,
+    input=bindparam("given", type_=jobs.c.input.type),
+    run_at=case((jobs.c.run_at > _DUE, jobs.c.run_at), else_=_DUE),
+)
+_WAITING = (
+    select(*LIGHT_JOB_COLUMNS, jobs.c.after_id)
+    .where(in_state(State.WAITING))
+    .order_by(jobs.c.seq)
+    .with_for_update()
+)
+
+
+def after_success(connection: Connection, steps: Steps, results: Mapping[int, str]) -> Iterator[Departure]:
+    """Release what waited for these jobs. Yields the jobs that must leave in their turn."""
+    given = {workflow.name_of(job, step): results.get(job.seq) for job, step in steps if step.awaited}
+    released, needless = [], []
+    for job, step, after_id in _followers(connection, steps):
+        if step.is_errback:
+            needless.append(job)
+        else:
+            released.append((job, step, workflow.input_after_success(step, given[after_id])))
+    yield Departure(needless, None, {})
+    yield _release(connection, released)
+    complete, joined, oversized = gathering.gather(connection, steps, results)
+    yield Departure(complete, Ending.SUCCEEDED, joined, succeeded=True)
+    yield after_death(connection, oversized)
+
+
+def after_loss(connection: Connection, steps: Steps, ending: Ending | None) -> Departure:
+    """These jobs left with no result, so whatever waits for them would wait for ever."""
+    orphans = [waiting.job for waiting in _followers(connection, steps)]
+    groups = gathering.lock(connection, {step.group for _, step in steps if step.group})
+    return Departure([*orphans, *(job for job, _ in groups)], ending, {})
+
+
+def after_death(connection: Connection, deaths: Sequence[tuple[Job, Failure]]) -> Departure:
+    """Release the errbacks that still wait. All else stays, so that a retry resumes the workflow."""
+    causes = {id: death for death in reversed(deaths) for id in workflow.step_in(death[0].meta).errbacks}
+    if not causes:
+        return Departure([], None, {})
+    errbacks = _waiting(connection, dialect_of(connection).among(jobs.c.id, causes))
+    return _release(
+        connection,
+        [(job, step, workflow.input_after_death(step, *causes[job.id])) for job, step, _ in errbacks],
+    )
+
+
+def _followers(connection: Connection, steps: Steps) -> list[_Waiting]:
+    names = [workflow.name_of(job, step) for job, step in steps if step.awaited]
+    return _waiting(connection, dialect_of(connection).among(jobs.c.after_id, names)) if names else []
+
+
+def _waiting(connection: Connection, these: ColumnElement[bool]) -> list[_Waiting]:
+    rows = connection.execute(_WAITING.where(these))
+    return [_Waiting(job := job_from(row), workflow.step_in(job.meta), row.after_id) for row in rows]
+
+
+def _release(connection: Connection, released: Sequence[tuple[Job, Step, str | None]]) -> Departure:
+    """Returns the empty groups among them, which have nothing to run."""
+    dialect = dialect_of(connection)
+    alike = defaultdict(list)
+    for job, step, given in released:
+        if not step.members:
+            alike[given, step.delay].append(job.seq)
+    singles = []
+    for (given, delay), seqs in alike.items():
+        values = {"given": given, "delay": delay}
+        if len(seqs) == 1:
+            singles.append({"of": seqs[0], **values})
+        else:
+            connection.execute(_RELEASE.where(dialect.among(jobs.c.seq, seqs)), values)
+    if singles:
+        connection.execute(_RELEASE.where(jobs.c.seq == bindparam("of")), singles)
+    dialect.wake(connection, {job.stream for job, step, _ in released if not step.members})
+    empty = [job for job, step, _ in released if step.members]
+    return Departure(empty, Ending.SUCCEEDED, {job.seq: "[]" for job in empty}, succeeded=True)
