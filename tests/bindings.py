@@ -14,8 +14,6 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 from potatoq_sa import Potatoq, bind_session
 from potatoq_sa.enqueue import recent, sources
 
-pytest_plugins = ["tests.servers.mysql_fixtures"]
-
 POSTGRES_DRIVERS = ["psycopg", "psycopg2", "psycopg_async", "asyncpg"]
 SQLITE_DRIVERS = ["pysqlite", "aiosqlite"]
 MYSQL_DRIVERS = ["pymysql", "mysqldb", "aiomysql"]

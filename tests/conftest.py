@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.servers import MariaDB, MissingProgram, PgBouncer, Postgres, RabbitMQ, Redis
+from tests.servers import MariaDB, MissingProgram, MySQL, PgBouncer, Postgres, RabbitMQ, Redis
 
 pytest_plugins = ["tests.project"]
 
@@ -49,7 +49,19 @@ def rabbitmq_server():
 
 @pytest.fixture(scope="session")
 def mariadb():
-    yield from _serve(MariaDB(innodb_flush_log_at_trx_commit=2))
+    yield from _serve(MariaDB(**MariaDB.WITHOUT_SYNCING))
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    yield from _serve(MySQL(**MySQL.WITHOUT_SYNCING))
+
+
+@pytest.fixture(scope="session")
+def mysql_family(request):
+    """MariaDB, unless `--backend=mysql` asks for Oracle's server."""
+    asked = request.config.getoption("backend") or ()
+    return request.getfixturevalue("mysql" if "mysql" in asked else "mariadb")
 
 
 @pytest.fixture
@@ -58,10 +70,26 @@ def postgres_url(postgres):
         yield url
 
 
-@pytest.fixture
-def mariadb_url(mariadb):
-    with mariadb.database() as url:
+def _mysql_database(request, server):
+    # Making the tables takes longer than most tests, and these fixtures would begin by making them.
+    migrates = {"app", "project"}.intersection(request.fixturenames)
+    with server.recycled_database() if migrates else server.database() as url:
         yield url
+
+
+@pytest.fixture
+def mariadb_url(request, mariadb):
+    yield from _mysql_database(request, mariadb)
+
+
+@pytest.fixture
+def mysql_url(request, mysql):
+    yield from _mysql_database(request, mysql)
+
+
+@pytest.fixture
+def mysql_family_url(request, mysql_family):
+    yield from _mysql_database(request, mysql_family)
 
 
 @pytest.fixture

@@ -17,8 +17,6 @@ from potatoq_sa.store import tables
 from potatoq_sa.store.database import Database
 from tests.project import working
 
-pytest_plugins = ["tests.servers.mysql_fixtures"]
-
 every_database = pytest.mark.parametrize(
     "database_url", ["postgres", "sqlite", "mysql_family"], indirect=True
 )

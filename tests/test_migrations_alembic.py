@@ -35,8 +35,6 @@ from tests.test_migrations import (
 )
 from tests.waiting import wait_until
 
-pytest_plugins = ["tests.servers.mysql_fixtures"]
-
 ALL_TABLES = set(tables.metadata.tables)
 
 

@@ -21,8 +21,6 @@ from potatoq_sa.store.tables import jobs
 from tests.project import count, sql, working
 from tests.waiting import wait_until
 
-pytest_plugins = ["tests.servers.mysql_fixtures"]
-
 STREAM = Stream("shop", "default", "shop.receipt", Route.PLAIN, 0)
 START = Position(EPOCH, 0)
 ENQUEUE = text(

@@ -2,14 +2,30 @@ import getpass
 import os
 import secrets
 from contextlib import contextmanager, suppress
+from types import MappingProxyType
 
 import pymysql
 
+from potatoq_sa.store.tables import SCHEMA_VERSION, metadata
 from tests.servers.server import MissingProgram, Server, find_program
+
+# What is committed still outlives the server's process, though not the machine.
+_LAZY_INNODB = {
+    "innodb_flush_log_at_trx_commit": 2,
+    "innodb_flush_method": "nosync",
+    "innodb_doublewrite": 0,
+    "innodb_file_per_table": 0,
+}
 
 
 class MariaDB(Server):
     """Keywords are server settings, such as `innodb_flush_log_at_trx_commit=0`."""
+
+    WITHOUT_SYNCING = MappingProxyType({**_LAZY_INNODB, "debug_no_sync": 1})
+
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self._spare = []
 
     def url_of(self, database):
         return f"mysql+pymysql://root@{self.host}:{self.port}/{database}"
@@ -47,12 +63,12 @@ class MariaDB(Server):
             return False
         return True
 
-    def execute(self, statement):
-        with (
-            pymysql.connect(host=self.host, port=self.port, user="root", autocommit=True) as connection,
-            connection.cursor() as cursor,
-        ):
-            cursor.execute(statement)
+    def execute(self, *statements):
+        """Returns the rows of the last."""
+        place = {"host": self.host, "port": self.port, "user": "root", "ssl_disabled": True}
+        with pymysql.connect(**place, autocommit=True) as connection, connection.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
             return cursor.fetchall()
 
     def create_database(self):
@@ -65,19 +81,49 @@ class MariaDB(Server):
     def database(self):
         """The URL of a new, empty database, which is dropped afterwards."""
         url = self.create_database()
-        name = url.rpartition("/")[2]
         try:
             yield url
         finally:
-            clients = f"SELECT id FROM information_schema.processlist WHERE db = '{name}'"
-            for (client,) in self.start().execute(clients):
-                with suppress(pymysql.OperationalError):  # it has left by itself
-                    self.execute(f"KILL {client}")
-            self.execute(f"DROP DATABASE IF EXISTS {name}")
+            self.execute(f"DROP DATABASE IF EXISTS {self._vacate(url)}")
+
+    @contextmanager
+    def recycled_database(self):
+        """The URL of a database with no data, which may have the queue's tables from an earlier test."""
+        url = self._spare.pop() if self._spare else self.create_database()
+        try:
+            yield url
+        finally:
+            name = self._vacate(url)
+            found = {table for (table,) in self.execute(f"SHOW TABLES FROM {name}")}
+            ours = metadata.tables.keys()
+            if found >= ours and self.execute(f"SELECT step FROM {name}.potatoq_version") == (
+                (SCHEMA_VERSION,),
+            ):
+                self.execute(
+                    f"USE {name}",
+                    "SET foreign_key_checks = 0",
+                    *(f"DROP TABLE `{table}`" for table in found - ours),
+                    *(f"DELETE FROM {table}" for table in ours - {"potatoq_jobs", "potatoq_version"}),
+                    "TRUNCATE potatoq_jobs",  # which also starts `seq` again
+                )
+                self._spare.append(url)
+            else:
+                self.execute(f"DROP DATABASE {name}")
+
+    def _vacate(self, url):
+        """Disconnect the database's clients, and return its name."""
+        name = url.rpartition("/")[2]
+        clients = f"SELECT id FROM information_schema.processlist WHERE db = '{name}'"
+        for (client,) in self.start().execute(clients):
+            with suppress(pymysql.OperationalError):  # it has left by itself
+                self.execute(f"KILL {client}")
+        return name
 
 
 class MySQL(MariaDB):
     """Oracle's server. Give `program`, or set MYSQLD, where the `mysqld` on PATH is MariaDB's."""
+
+    WITHOUT_SYNCING = MappingProxyType({**_LAZY_INNODB, "sync_binlog": 0, "performance_schema": "OFF"})
 
     def __init__(self, program=None, **settings):
         super().__init__(**{"mysqlx": "OFF", **settings})
