@@ -159,6 +159,21 @@ def test_snooze_with_pause_holds_the_rest_of_the_key_or_task(app, keyed):
         held[2].get(30), other.get(30)
 
 
+def test_snooze_with_pause_holds_the_jobs_that_were_claimed_ahead(app):
+    starts = []
+
+    @app.task
+    async def call(number: int):
+        starts.append(number)
+        if number == 200:
+            raise Snooze(600, pause=True)
+
+    call.delay_many([(number,) for number in range(1000)])
+    with working(app, concurrency=1):
+        wait_until(lambda: count(app, "potatoq_pauses") and not count(app, where="state = 'running'"))
+    assert starts[-1] == 200
+
+
 def test_a_paused_queue_or_task_starts_nothing_until_resumed(app):
     mail = app.task(lambda: "mail", name="mail", queue="emails")
     report = app.task(lambda: "report", name="report")

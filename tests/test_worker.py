@@ -226,6 +226,14 @@ def test_processes_are_replaced_after_enough_jobs_or_memory(project, tasks):
 
 
 @on_one_backend
+def test_processes_share_no_connection_that_was_opened_by_an_import(project):
+    project.load("hazards")
+    project.start(module="tests.apps.connected")
+    from_import, in_job = project.app.send_task("tests.apps.connected.backends").get(30)
+    assert from_import != in_job
+
+
+@on_one_backend
 def test_a_task_may_start_processes(project, tasks):
     project.start()
     assert tasks.has_children.delay().get(60) == 7

@@ -1,6 +1,6 @@
 """From a job to the store or a broker. `rule.py` decides whether it waits for a COMMIT: start there."""
 
-from potatoq_sa.enqueue.cleanup import aclose_sessions, close_sessions
+from potatoq_sa.enqueue.cleanup import aclose_sessions, close_sessions, renew_every_pool_after_fork
 from potatoq_sa.enqueue.parcel import Destination
 from potatoq_sa.enqueue.recent import sessions_were_used
 from potatoq_sa.enqueue.rule import Hold, aenqueue, current_connection, enqueue, warn_if_unflushed, write
@@ -19,6 +19,7 @@ __all__ = [
     "current_connection",
     "enqueue",
     "open_session",
+    "renew_every_pool_after_fork",
     "sessions_were_used",
     "warn_if_unflushed",
     "watch",

@@ -1,10 +1,12 @@
 """Leaving no session behind: after a job, and in the child of a fork."""
 
+import gc
 import logging
 import os
 from contextlib import suppress
+from weakref import WeakSet
 
-from sqlalchemy import QueuePool
+from sqlalchemy import Engine, QueuePool
 from sqlalchemy.util import greenlet_spawn
 
 from potatoq_sa.enqueue import activity, recent, sources
@@ -15,6 +17,7 @@ log = logging.getLogger("potatoq_sa")
 
 # Collecting these would roll back or close connections that the parent process is still using.
 _inherited: list[object] = []
+_other_engines: WeakSet[Engine] = WeakSet()
 
 
 def close_sessions() -> None:
@@ -37,9 +40,15 @@ async def aclose_sessions() -> None:
     await greenlet_spawn(close_sessions)
 
 
+def renew_every_pool_after_fork() -> None:
+    """Also those of engines that no bound session uses. It looks at every object, so call it once."""
+    _other_engines.update(each for each in gc.get_objects() if type(each) is Engine)
+
+
 def _forget_the_parent() -> None:
     _inherited.extend(session for session in live_sessions() if session.in_transaction())
-    for engine in {*used_engines, *(engine for source in sources.bound for engine in source.engines())}:
+    bound_engines = (engine for source in sources.bound for engine in source.engines())
+    for engine in {*used_engines, *bound_engines, *_other_engines}:
         if isinstance(engine.pool, QueuePool):  # other pools keep nothing, or an in-memory database
             _inherited.append(engine.pool)
             engine.dispose(close=False)

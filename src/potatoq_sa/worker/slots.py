@@ -17,7 +17,7 @@ from anyio.abc import TaskGroup
 from potatoq_sa.api.plan import Plan
 from potatoq_sa.model.job import Ending, Job, Stream
 from potatoq_sa.model.limits import Gate
-from potatoq_sa.model.outcomes import HANDED_BACK, Cancelled, Outcome, Stop, Succeeded, after_stop
+from potatoq_sa.model.outcomes import HANDED_BACK, Again, Cancelled, Outcome, Stop, Succeeded, after_stop
 from potatoq_sa.model.values import MAX_SECONDS
 from potatoq_sa.store.settling import Finished
 from potatoq_sa.worker.attempt import Attempts
@@ -27,6 +27,8 @@ from potatoq_sa.worker.stepping import in_fresh_context
 
 QUICK = SECOND // 20
 """Only tasks whose jobs take less than this are claimed ahead."""
+
+_PAUSE_NEWS = SECOND // 4  # long enough for a pause to be written, and read back by the scout
 
 
 class Place(Enum):
@@ -43,6 +45,7 @@ class Runner:
         self.attempts = Attempts(plan)
         self.time_limit = int((plan.options.time_limit or MAX_SECONDS) * SECOND)
         self.quick = False
+        self.paused_until = 0
 
 
 class Slots:
@@ -52,9 +55,7 @@ class Slots:
         self.runners = {name: Runner(plan) for name, plan in plans.items()}
         self.waiting: deque[Job] = deque()
         self.finished: deque[Finished] = deque()
-        self.begun: deque[tuple[Job, Gate]] = (
-            deque()
-        )  # jobs under a rate limit, whose start is to be reported
+        self.begun: deque[tuple[Job, Gate]] = deque()  # starts to report, for their rate limits
         self.start_by: dict[int, int] = {}  # for their claims, the end of the reservation
         self.busy = 0
         self.quick_ends = 0
@@ -206,7 +207,7 @@ class Slots:
     def _begin(self, slot: int, job: Job, runner: Runner) -> int:
         """Returns when the job started, or 0 if it may not."""
         now = monotonic_ns()
-        allowed = self._board.begin(slot, job, now, now + runner.time_limit)
+        allowed = self._board.begin(slot, job, now, now + runner.time_limit) and now > runner.paused_until
         if job.keys and (gate := runner.plan.limits.rate):
             allowed = allowed and now < self.start_by.get(job.claim, 0)
             self.begun.append((job, gate))
@@ -217,8 +218,11 @@ class Slots:
         return 0
 
     def _end(self, slot: int, job: Job, runner: Runner, started: int, outcome: Outcome) -> None:
-        if type(outcome) is not Succeeded and (reason := self._board.stop_of(slot) or self._closing_reason()):
-            outcome = after_stop(job, reason, runner.plan.options, runner.plan.limits)
+        if type(outcome) is not Succeeded:
+            if reason := self._board.stop_of(slot) or self._closing_reason():
+                outcome = after_stop(job, reason, runner.plan.options, runner.plan.limits)
+            elif type(outcome) is Again and outcome.pause and outcome.pause.kind == "task":
+                runner.paused_until = monotonic_ns() + _PAUSE_NEWS
         self._board.end(slot, job)
         self.finished.append((job, outcome))
         runner.quick = quick = monotonic_ns() - started < QUICK

@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 
 from potatoq_sa.api.app import load_app
+from potatoq_sa.enqueue import renew_every_pool_after_fork
 from potatoq_sa.worker import children
 from potatoq_sa.worker.launch import PRELOAD
 
@@ -15,4 +16,5 @@ if app_path := os.environ.pop(PRELOAD, None):
     children.leave_signals_to_supervisor()
     with suppress(Exception):  # the supervisor loads the app too, and reports what is wrong
         load_app(app_path)
+    renew_every_pool_after_fork()
     gc.freeze()
