@@ -101,8 +101,7 @@ class AsyncResult:
             return True
         if self.app.conf.broker and not self.app.results.read_many([self.id]):
             broker: Any = self.app.destination
-            broker.revoke_unseen(self.id)
-            return True
+            return bool(broker.revoke_unseen(self.id, terminate))
         return False
 
     def _record(self) -> Record:

@@ -1,5 +1,7 @@
 """`--burst`: leave once nothing that this worker could run is ready or running."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,8 @@ from potatoq_sa.worker.streams import Streams
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
 
+_IN_TRANSIT = 0.3  # a message on its way to a process shows neither there nor in RabbitMQ's count
+
 
 class Burst:
     def __init__(
@@ -23,12 +27,17 @@ class Burst:
         self._queues = queues
         self._idle = idle
         self._on_done = on_done
+        self._quiet_since = math.inf
         broker = app.conf.broker
         self._receiver = open_receiver(app, transports.connect(broker, app.name)) if broker else None
 
     def look(self) -> None:
         # Twice, because a job may move from ready to running, or back, between two reads.
-        if all(self._idle() and not self._any_work() for _ in range(2)):
+        if not all(self._idle() and not self._any_work() for _ in range(2)):
+            self._quiet_since = math.inf
+            return
+        self._quiet_since = min(self._quiet_since, time.monotonic())
+        if self._receiver is None or time.monotonic() - self._quiet_since > _IN_TRANSIT:
             self._on_done()
 
     def _any_work(self) -> bool:
