@@ -41,7 +41,8 @@ def _hosts_csrf_token() -> str | None:
     return str(make()) if "csrf" in current_app.extensions and make else None
 
 
-_templates.globals.update(url=url, here=_here, hosts_csrf_token=_hosts_csrf_token, reach=REACH)
+# A page that sets no `section` has no tab of its own, and isn't updated live.
+_templates.globals.update(section=None, url=url, here=_here, hosts_csrf_token=_hosts_csrf_token, reach=REACH)
 _templates.filters.update(
     compact=wording.compact,
     duration=wording.duration,
