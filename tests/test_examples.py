@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from importlib.metadata import entry_points
 
 from tests.project import ROOT
 
@@ -43,9 +42,6 @@ def test_the_demo_fails_if_a_job_escapes_the_rollback(sqlite_url, monkeypatch):
 
 
 def test_the_shops_own_tests_pass(database_url):
-    plugin = "potatoq_sa.testing.plugin"
-    flags = [] if entry_points(group="pytest11", value=plugin) else ["-p", plugin]
-
-    code, output = run("-m", "pytest", "-q", "-p", "no:cacheprovider", *flags, database=database_url)
+    code, output = run("-m", "pytest", "-q", "-p", "no:cacheprovider", database=database_url)
 
     assert code == 0, output

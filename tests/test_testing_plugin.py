@@ -1,6 +1,7 @@
 """The `jobs` fixture, in the transactions that users' own fixtures make."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -17,12 +18,10 @@ from sqlalchemy.orm import scoped_session, sessionmaker
 from potatoq_sa import bind_session
 from potatoq_sa.enqueue.sources import unbind_all
 from potatoq_sa.model.exceptions import ConfigurationError, NotRegistered
-from potatoq_sa.testing import plugin
-from tests.project import count
+from tests.project import ROOT, count
+from tests.test_docs import blocks
 
 pytestmark = pytest.mark.backends("postgres", "sqlite")
-
-jobs = plugin.jobs
 
 orders = Table("orders", MetaData(), Column("id", Integer, primary_key=True))
 DRIVERS = {"postgresql": ("psycopg", "asyncpg"), "sqlite": ("pysqlite", "aiosqlite")}
@@ -252,6 +251,22 @@ def test_without():
     assert double.delay(3).get(timeout=0) == 6
 """
     )
-    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "potatoq_sa.testing.plugin"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout + done.stderr
+
+
+def test_the_manuals_examples_pass_and_leave_no_jobs(app, tmp_path):
+    for source in blocks(ROOT / "docs/testing.md", "python"):
+        (tmp_path / source.partition("\n")[0].removeprefix("# ")).write_text(source)
+    urls = {
+        name: engine_for(app, asynchronous=name.startswith("ASYNC")).url.render_as_string(hide_password=False)
+        for name in ("DATABASE_URL", "ASYNC_DATABASE_URL")
+    }
+
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest"], cwd=tmp_path, env=os.environ | urls, capture_output=True, text=True
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "5 passed" in done.stdout
+    assert (count(app), count(app, "potatoq_history")) == (0, 0)

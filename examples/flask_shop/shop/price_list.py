@@ -44,7 +44,7 @@ def read(data: bytes) -> list[Row]:
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells) and _names(cells) != header:
-                row = _row(header, [cell.strip() for cell in cells])
+                row = _row(header, [cell.replace("\xa0", " ").strip() for cell in cells])
                 if rows.setdefault(row.sku, row) != row:
                     raise BadPriceList(f"the SKU {row.sku} is already on an earlier line. Keep one of them.")
     except csv.Error as error:
@@ -82,7 +82,9 @@ def _row(header, cells):
     if not _SKU.fullmatch(given["sku"]):
         raise BadPriceList(f"{given['sku']!r:.60} is no SKU. Use up to 40 letters, digits, dots and dashes.")
     if not 1 <= len(given["name"]) <= 100:
-        raise BadPriceList("the name must have 1 to 100 characters.")
+        raise BadPriceList(
+            f"{given['sku']} needs a name of 1 to 100 characters. If it is no product, remove it."
+        )
     return Row(given["sku"], given["name"], _cents(given["price"]), given.get("description"))
 
 

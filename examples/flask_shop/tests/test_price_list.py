@@ -16,6 +16,10 @@ def test_every_way_of_saving_gives_the_same_product(text):
     assert read(text.encode()) == [Row("007", "Désirée", 124050, None)]
 
 
+def test_a_no_break_space_is_a_space():
+    assert read("sku,name,price\na,King\xa0Edward,1".encode())[0].name == "King Edward"
+
+
 @pytest.mark.parametrize(
     ("price", "cents"), [("8", 800), ("8.5", 850), ("8,05", 805), (".99", 99), ("1,000,000", 10**8)]
 )
@@ -30,6 +34,8 @@ def test_prices_are_exact(price, cents):
         (b"a,A,-1", "Line 2: '-1' is no price"),
         (b"a,A,1.234.50", "is no price"),
         (b"a,A", "Line 2: '' is no price"),
+        (b"a,A,1\nTotal,,1", "Line 3: Total needs a name"),
+        (b"a,A,7.25E+00", "is no price"),
         (b"a,A,8,50", "Line 2: it has more cells"),
         (b"a,A,1\na,A,2", "Line 3: the SKU a is already"),
         (b'a,"A,1\nb,B,2', "Check the quotes"),

@@ -7,12 +7,12 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 import click
 
 from potatoq_sa.model import values
 from potatoq_sa.model.exceptions import ConfigurationError, PotatoqError
+from potatoq_sa.transports.address import Address
 from potatoq_sa.worker.cpus import available_cpus
 from potatoq_sa.worker.launch import PRELOAD, Launch
 from potatoq_sa.worker.reload import Reloader
@@ -126,6 +126,10 @@ def _start(launch: Launch) -> "Supervisor":
         health_url = health.url
     supervisor.keeper.start()
     _show_banner(app, launch, processes, health_url)
+    if app.conf.broker:
+        from potatoq_sa.worker.consumer import log_warnings
+
+        log_warnings(app)
     return supervisor
 
 
@@ -142,7 +146,7 @@ def _show_banner(app: "Potatoq", launch: Launch, processes: int, health_url: str
     title = f"potatoq_sa worker for {app.name}"
     rows = {
         "database": app.database.name,
-        "broker": app.conf.broker and _address(app.conf.broker),
+        "broker": app.conf.broker and Address.parse(app.conf.broker, app.name).name,
         "queues": ", ".join(launch.queues) or "all",
         "slots": f"{app.conf.worker_concurrency} in each of {processes} processes",
         "health": health_url,
@@ -156,9 +160,3 @@ def _show_banner(app: "Potatoq", launch: Launch, processes: int, health_url: str
             100, subsequent_indent=" " * 12, break_long_words=False, break_on_hyphens=False
         )
         click.echo("\n".join([title, *(wrap.fill(f"  {k:<10}{v}") for k, v in rows.items() if v)]), err=True)
-
-
-def _address(broker: str) -> str:
-    """Split as the brokers' clients do. SQLAlchemy ends a password at its first @, and shows the rest."""
-    url = urlsplit(broker)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
