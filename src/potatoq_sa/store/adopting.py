@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, insert, select, union_all
 
 from potatoq_sa.model.claims import Claimant
-from potatoq_sa.model.job import NO_QUEUE, Ending, Job, NewJob, State
+from potatoq_sa.model.job import NO_QUEUE, Ending, Job, NewJob, Route, State
 from potatoq_sa.store import inserting
 from potatoq_sa.store.clock import now
 from potatoq_sa.store.dialects import dialect_of
@@ -29,34 +29,49 @@ def made_up_seq() -> int:
 
 def known(connection: Connection, ids: Collection[str]) -> set[str]:
     """One statement, so that a job on its way to history is seen in one table or the other."""
+    if not ids:
+        return set()
     among = dialect_of(connection).among
     either = union_all(*(select(table.c.id).where(among(table.c.id, ids)) for table in (jobs, history)))
-    return set(connection.scalars(either)) if ids else set()
+    return set(connection.scalars(either))
 
 
-def insert_claimed(connection: Connection, claimant: Claimant, new: Sequence[Job]) -> None:
-    """Insert jobs that are about to run, and give each its `seq`."""
+def unknown(connection: Connection, these: Sequence[Job]) -> list[Job]:
+    taken = known(connection, [job.id for job in these])
+    return [job for job in these if job.id not in taken]
+
+
+def insert_claimed(connection: Connection, claimant: Claimant, new: Sequence[Job]) -> list[Job]:
+    """Insert jobs that are about to run. Returns those that were no repeats, each with its `seq`."""
     if not new:
-        return
-    if connection.dialect.name == "postgresql":
-        seqs = postgresql.insert_claimed(connection, claimant, new)
-    else:
-        dialect_of(connection).begin(connection)
-        connection.execute(_INSERT_RUNNING, [_values(claimant.worker, job) for job in new])
-        ours = (jobs.c.worker == claimant.worker, jobs.c.claim == claimant.claim)
-        seqs = {row.id: row.seq for row in connection.execute(select(jobs.c.id, jobs.c.seq).where(*ours))}
+        return []
+    write = postgresql.insert_claimed if connection.dialect.name == "postgresql" else _insert_claimed
+    seqs = write(connection, claimant, new)
     for job in new:
-        job.seq = seqs[job.id]
+        job.seq = seqs.get(job.id, 0)
+    return [job for job in new if job.seq]
+
+
+def _insert_claimed(connection: Connection, claimant: Claimant, new: Sequence[Job]) -> dict[str, int]:
+    dialect_of(connection).begin(connection)
+    if rows := [_values(claimant.worker, job) for job in unknown(connection, new)]:
+        connection.execute(_INSERT_RUNNING, rows)
+    ours = (jobs.c.worker == claimant.worker, jobs.c.claim == claimant.claim)
+    return {row.id: row.seq for row in connection.execute(select(jobs.c.id, jobs.c.seq).where(*ours))}
 
 
 def insert_ready(connection: Connection, new: Sequence[Job]) -> None:
-    inserting.insert(connection, [NewJob(job.id, job.stream, job.payload, job.meta) for job in new])
+    """By way of intake, whose lock also catches a repeat that another worker is inserting just now."""
+    rows = [
+        NewJob(job.id, job.stream._replace(route=Route.INTAKE), job.payload, job.meta)
+        for job in unknown(connection, new)
+    ]
+    inserting.insert(connection, rows)
 
 
 def adopt(connection: Connection, worker: int, held: Sequence[Job]) -> None:
     """Insert jobs that a process already holds. They keep their made-up `seq`, which its board shows."""
-    taken = known(connection, [job.id for job in held])
-    if rows := [{"seq": job.seq, **_values(worker, job)} for job in held if job.id not in taken]:
+    if rows := [{"seq": job.seq, **_values(worker, job)} for job in unknown(connection, held)]:
         connection.execute(_INSERT_RUNNING, rows)
 
 

@@ -76,15 +76,13 @@ class Arrivals:
         self, connection: Connection, claimant: Claimant, seqs: Iterator[int]
     ) -> tuple[list[Job], list[Job], list[Death]]:
         """Returns the jobs to run with a row, those to run without, and the deaths. It is safe to repeat."""
-        repeats = adopting.known(connection, self._ids)  # and the revoked
-        rowless, claimed, parked, malformed = (
-            [job for job in jobs if job.id not in repeats]
-            for jobs in (self._rowless, self._claimed, self._parked, [job for job, _ in self._malformed])
-        )
-        for job in (*rowless, *claimed, *malformed):
+        for job in (*self._rowless, *self._claimed, *(job for job, _ in self._malformed)):
             job.claim = claimant.claim
+        rowless = adopting.unknown(connection, self._rowless)  # neither repeated nor revoked
         for job in rowless:
             job.seq = next(seqs)
-        adopting.insert_claimed(connection, claimant, claimed + malformed)
-        adopting.insert_ready(connection, parked)
-        return claimed, rowless, settling.settle(connection, self._malformed) if malformed else []
+        claimed = adopting.insert_claimed(connection, claimant, self._claimed)
+        adopting.insert_ready(connection, self._parked)
+        if not adopting.insert_claimed(connection, claimant, [job for job, _ in self._malformed]):
+            return claimed, rowless, []
+        return claimed, rowless, settling.settle(connection, self._malformed)

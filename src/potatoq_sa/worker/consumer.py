@@ -162,8 +162,9 @@ class Consumer:
         lead = self._streams.lead(stream)
         if lead is None or lead.intake_target or lead.plan.solo or self._streams.is_paused(lead):
             return Need.TABLE
-        options = lead.plan.options
-        return Need.NOTHING if options.ignore_result and not options.transactional else Need.CLAIM
+        if lead.plan.options.transactional:  # only intake is proof against two deliveries at once
+            return Need.TABLE
+        return Need.NOTHING if lead.plan.options.ignore_result else Need.CLAIM
 
     # Ending
 

@@ -75,6 +75,6 @@ class Broker:
 def _publish(publisher: Publisher, queue: str, bodies: Sequence[bytes]) -> None:
     name = queues.fitted(publisher.link.address.of(queue))
     if unrouted := publisher.publish(name, bodies):
-        queues.declare(publisher.link, queue)
+        queues.declare(publisher.link.address, queue)
         if publisher.publish(name, unrouted):
             raise publisher.failure(f"it could not route a message to the queue {name!r}")

@@ -23,7 +23,7 @@ class Line(Channel):
 
     def __init__(self, link: Link, queue: str) -> None:
         if catalogue.look_up(link, queue) is None:
-            catalogue.declare(link, queue)
+            catalogue.declare(link.address, queue)
         super().__init__(link)
         self._queue = queue
         self._retired = False

@@ -10,10 +10,25 @@ from sqlalchemy.dialects.postgresql import JSON
 from potatoq_sa.model.claims import Claimant
 from potatoq_sa.model.job import Job, State, Stream
 from potatoq_sa.store.clock import now
-from potatoq_sa.store.tables import jobs
+from potatoq_sa.store.tables import history, jobs
 
 _OWN = ("id", "payload", "meta")
 _SHARED = (*Stream._fields, *Claimant._fields)
+
+# Functions in a select list advance in step.
+_given = select(
+    *(
+        func.json_array_elements_text(cast(cast(bindparam(f"{name}s"), Text), JSON)).label(name)
+        for name in _OWN
+    )
+).subquery("given")
+
+# In the same statement, or a worker that froze after looking would insert a job that has since been run.
+# Unlike NOT EXISTS, this leaves the planner nothing but one index probe for each job.
+_is_new = [
+    select(table.c.seq).where(table.c.id == _given.c.id).limit(1).scalar_subquery().is_(None)
+    for table in (jobs, history)
+]
 
 _added = (
     insert(jobs)
@@ -23,9 +38,8 @@ _added = (
             literal(State.RUNNING.value),
             now(),
             *(bindparam(f"of_{name}", type_=jobs.c[name].type) for name in _SHARED),
-            # Functions in a select list advance in step.
-            *(func.json_array_elements_text(cast(cast(bindparam(f"{name}s"), Text), JSON)) for name in _OWN),
-        ),
+            *_given.c,
+        ).where(*_is_new),
     )
     .returning(jobs.c.id, jobs.c.seq)
     .cte("added")
@@ -43,5 +57,5 @@ def insert_claimed(connection: Connection, claimant: Claimant, new: Sequence[Job
         values = {f"of_{name}": value for name, value in shared.items()}
         for name in _OWN:
             values[f"{name}s"] = msgspec.json.encode([getattr(job, name) for job in peers]).decode()
-        seqs |= msgspec.json.decode(connection.execute(_INSERT, values).scalar_one())
+        seqs |= msgspec.json.decode(connection.execute(_INSERT, values).scalar_one() or "{}")
     return seqs
