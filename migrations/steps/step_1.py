@@ -163,9 +163,12 @@ def _partial_indexes() -> list[Index]:
         ),
         _partial("jobs_ordered", "order_key", "state", "seq", where="order_key IS NOT NULL"),
         _partial("jobs_twins", "unique_key", "state", "seq", where="unique_key IS NOT NULL"),
-        _partial("jobs_workflow", "workflow", "state", where="workflow IS NOT NULL"),
+        _partial("jobs_workflow", "workflow", "state", "seq", where="workflow IS NOT NULL"),
         _partial("jobs_after", "after_id", where="after_id IS NOT NULL"),
         _partial("jobs_dead", "app", "run_at", "seq", where="state = 'dead'"),
+        _partial(
+            "jobs_blocked", "app", "enqueued_at", "seq", where="state IN ('waiting', 'behind') AND seq > 0"
+        ),
     ]
 
 
@@ -245,6 +248,7 @@ def _tables(schema: str | None, spelling: _Spelling) -> list[Table]:
         Column("attempts", document),
         PrimaryKeyConstraint("app", "finished_at", "seq"),
         Index("potatoq_history_id", "id"),
+        _partial("history_workflow", "workflow", "finished_at", "seq", where="workflow IS NOT NULL"),
     )
     Table(
         "potatoq_workers",

@@ -129,10 +129,12 @@ jobs = Table(
     _partial("jobs_limited", "concurrency_key", where="state = 'running' AND concurrency_key IS NOT NULL"),
     _partial("jobs_ordered", "order_key", "state", "seq", where="order_key IS NOT NULL"),
     _partial("jobs_twins", "unique_key", "state", "seq", where="unique_key IS NOT NULL"),
-    _partial("jobs_workflow", "workflow", "state", where="workflow IS NOT NULL"),
+    _partial("jobs_workflow", "workflow", "state", "seq", where="workflow IS NOT NULL"),
     _partial("jobs_after", "after_id", where="after_id IS NOT NULL"),
     # A dead job's `run_at` is when it died.
     _partial("jobs_dead", "app", "run_at", "seq", where="state = 'dead'"),
+    # For listing. Only a query that repeats `seq > 0` can use it, so no worker's plan is tempted.
+    _partial("jobs_blocked", "app", "enqueued_at", "seq", where="state IN ('waiting', 'behind') AND seq > 0"),
     # Every job is in each of these, and a claim rewrites those with its state or worker. So there are fewer:
     # running and dead jobs are found through the first.
     _whole("jobs_ready", "state", *_STREAM, "run_at", "seq"),
@@ -170,6 +172,8 @@ history = Table(
     Column("attempts", _Document),
     PrimaryKeyConstraint("app", "finished_at", "seq"),
     Index("potatoq_history_id", "id"),
+    _partial("history_workflow", "workflow", "finished_at", "seq", where="workflow IS NOT NULL"),
+    _whole("history_workflow", "workflow", "finished_at", "seq"),
 )
 
 # One row for each supervisor or embedded worker, kept for a while after it stops.
