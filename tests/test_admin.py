@@ -1,17 +1,18 @@
 """`app.jobs`: seeing jobs, explaining them and repairing them."""
 
 import threading
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, text, update
 
-from potatoq_sa import Limit, Potatoq, Snooze, chain
+from potatoq_sa import Limit, Potatoq, Snooze, chain, chord
 from potatoq_sa.api.doctor import examine
 from potatoq_sa.exceptions import ConfigurationError
 from potatoq_sa.model.masking import MASK
 from potatoq_sa.model.views import Count, Paused
-from potatoq_sa.store import browsing, repairing
+from potatoq_sa.store import browsing, repairing, tables
 from tests.project import count, sql, working
 from tests.waiting import wait_until
 
@@ -189,6 +190,53 @@ def test_an_error_group_selects_exactly_its_jobs(app):
     assert app.jobs.errors() == [large]
 
 
+def test_messages_that_vary_make_one_group(app):
+    task = app.task(name="a")(lambda: None)
+    errors = [*(f"KeyError: order {n}" for n in range(4)), "KeyError", "KeyErrors: 1", "keyerror: 1"]
+    for error, result in zip(errors, task.delay_many([()] * len(errors)), strict=True):
+        sql(
+            app,
+            "UPDATE potatoq_jobs SET state = 'dead', error = :error WHERE id = :id",
+            error=error,
+            id=result.id,
+        )
+    varied, *others = app.jobs.errors()
+    assert (varied.error_type, varied.messages, varied.count) == ("KeyError", 5, Count(5))
+    assert app.jobs.retry(**varied.filters) == 5
+    assert app.jobs.errors() == others
+    assert [app.jobs.count(**group.filters) for group in others] == [Count(1)] * 2
+
+
+def test_deleting_a_stuck_order_runs_none_of_it(app):
+    runs = []
+
+    @app.task(ordered_by="key")
+    def ordered(key, number):
+        runs.append(number)
+        raise ValueError
+
+    with working(app):
+        ordered.delay_many([(1, number) for number in range(3)])
+        wait_until(lambda: [app.jobs.count(state=state).value for state in ("dead", "waiting")] == [1, 2])
+        ready = []
+        deleted = app.jobs.delete(
+            task=ordered.name, on_progress=lambda _: ready.append(app.jobs.count(state="ready").value)
+        )
+    assert (deleted, runs, set(ready)) == (3, [0], {0})
+
+
+def test_a_chords_body_names_the_members_that_it_waits_for(app):
+    member = app.task(name="member")(lambda number: 1 / number)
+    body = app.task(name="body")(lambda results: None)
+    result = chord([member.s(number) for number in range(3)], body.s()).apply_async()
+    assert app.jobs.explain(result.id) == "It is waiting for 3 more of its group's jobs to finish."
+    with working(app):
+        [dead] = wait_until(lambda: app.jobs.list(state="dead").jobs)
+        says(app, result, f"1 more of its group's jobs. Job {dead.id} of its workflow is dead")
+    steps = every(app, workflow=result.id, limit=1)
+    assert [step.state for step in steps] == ["waiting", "waiting", "dead", "succeeded", "succeeded"]
+
+
 def test_another_apps_jobs_are_out_of_reach(app, settings):
     other = Potatoq("billing", **settings)
     theirs = other.task(name="a")(lambda: None).delay()
@@ -343,47 +391,89 @@ def test_the_doctor_finds_an_old_transaction(app):
     assert "LISTEN works" in repr(findings)
 
 
-@pytest.mark.backends("postgres")
-def test_no_view_reads_a_whole_backlog(app, monkeypatch):
-    monkeypatch.setattr(browsing, "SCAN", 200)
-    monkeypatch.setattr("potatoq_sa.store.overview.CAP", 100)
-    monkeypatch.setattr("potatoq_sa.store.overview._MOST_DEAD", 200)
-    for state, due in [("ready", "-1 day"), ("ready", "1 day"), ("dead", "-1 day")]:
+def add_backlog(app, numbers):
+    """A row of every kind for each number."""
+    source = (
+        f"WITH RECURSIVE numbers(n) AS (SELECT {numbers.start} UNION ALL"
+        f" SELECT n + 1 FROM numbers WHERE n < {numbers.stop - 1}) SELECT"
+    )
+    for state, due, workflow, key in [
+        ("ready", "", "NULL", "'k' || n"),
+        ("ready", "", "'large'", "NULL"),
+        ("dead", "", "NULL", "NULL"),
+        ("waiting", "", "'z' || n", "NULL"),
+        ("behind", "", "NULL", "'z'"),
+        ("ready", "later", "NULL", "NULL"),
+    ]:
         sql(
             app,
-            "INSERT INTO potatoq_jobs (app, queue, task, route, payload, state, run_at)"
-            f" SELECT 'shop', 'default', 'a', 1, '{{}}', '{state}', now() + '{due}'"
-            " FROM generate_series(1, 5000)",
+            "INSERT INTO potatoq_jobs (app, queue, task, route, payload, state, workflow, order_key)"
+            f" {source} 'shop', 'default', 'a{due}', 1, '{{}}', '{state}', {workflow}, {key} FROM numbers",
         )
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    postpone = update(tables.jobs).where(tables.jobs.c.task == "alater").values(run_at=tomorrow, task="a")
+    app.database.transaction(lambda connection: connection.execute(postpone).close())
     sql(
         app,
-        "INSERT INTO potatoq_history (seq, finished_at, enqueued_at, retries, priority, state, app,"
-        " queue, task, id, payload)"
-        " SELECT -n, now(), now(), 0, 0, 'succeeded', 'shop', 'default', 'a', n, '{}'"
-        " FROM generate_series(1, 5000) n",
+        "INSERT INTO potatoq_history (seq, finished_at, enqueued_at, retries, priority, state, app, queue,"
+        f" task, id, payload, workflow) {source} -n, run_at, run_at, 0, 0, 'succeeded', 'shop', 'default',"
+        " 'a', n, '{}', 'large' FROM numbers, potatoq_jobs WHERE seq = 1",
     )
-    so_far = text(
-        "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE 'potatoq%'"
-    )
-    read = []
 
-    def counted(work, *args):
+
+@contextmanager
+def effort(connection, spent):
+    """Appends the pages and rows that PostgreSQL read, or the steps that SQLite took."""
+    if connection.dialect.name == "sqlite":
+        steps = []
+        connection.connection.set_progress_handler(lambda: steps.append(1), 100)
+        yield
+        connection.connection.set_progress_handler(None, 0)
+        spent.append((len(steps),))
+        return
+    so_far = text(
+        "SELECT sum(pg_stat_get_xact_tuples_returned(oid)), sum(pg_stat_get_xact_blocks_fetched(oid))"
+        " FROM pg_class WHERE relname LIKE 'potatoq%'"
+    )
+    before = connection.execute(so_far).one()
+    yield
+    spent.append(tuple(b - a for a, b in zip(before, connection.execute(so_far).one(), strict=True)))
+
+
+@pytest.mark.backends("postgres", "sqlite")
+def test_no_view_works_harder_as_the_tables_grow(app, monkeypatch):
+    monkeypatch.setattr(browsing, "SCAN", 100)
+    monkeypatch.setattr("potatoq_sa.store.overview.CAP", 50)
+    monkeypatch.setattr("potatoq_sa.store.overview._MOST_DEAD", 50)
+    searches = [{}, {"task": "b"}, {"queue": "b"}, {"error": "x"}, {"error_type": "X"}]
+    searches += [{"workflow": "large"}, {"workflow": "none"}, {"workflow": "large", "task": "b"}]
+    searches += [{"since": timedelta(hours=1)}, {"until": timedelta(hours=1)}]
+    spent = []
+
+    def measured(work, *args):
         def run(connection):
-            before = connection.scalar(so_far)
-            result = work(connection, *args)
-            read.append((connection.scalar(so_far) - before, args))
-            return result
+            with effort(connection, spent):
+                return work(connection, *args)
 
         return app.database.transaction(run)
 
-    monkeypatch.setattr(app.database, "autocommit", counted)
-    for statistics in ("none", "fresh"):
-        for state in (None, "running", "ready", "scheduled", "waiting", "dead", "succeeded", "revoked"):
-            for filters in ({}, {"task": "b"}, {"error": "x"}, {"workflow": "w"}):
-                page = app.jobs.list(state=state, **filters)
-                app.jobs.list(state=state, cursor=page.next_cursor, **filters)
-                app.jobs.count(state=state, cap=100, **filters)
-        app.jobs.queues(), app.jobs.workers(), app.jobs.errors(), app.jobs.explain("7")
-        most = max(read, key=lambda pair: pair[0])
-        assert 0 < most[0] < 2500, (statistics, most)
+    def look():
+        efforts = {}
+        for state in ("running", "ready", "scheduled", "waiting", "dead", "succeeded", "revoked"):
+            for filters in searches:
+                page = app.jobs.list(limit=5, state=state, **filters)
+                app.jobs.list(limit=5, state=state, cursor=page.next_cursor, **filters)
+                app.jobs.count(state=state, cap=50, **filters)
+                efforts[f"{state} {filters}"] = [spent.pop() for _ in range(3)]
+        app.jobs.queues(), app.jobs.workers(), app.jobs.errors(), app.jobs.activity(), app.jobs.explain("7")
+        return efforts | {"the cluster": [spent.pop() for _ in range(5)]}
+
+    monkeypatch.setattr(app.database, "autocommit", measured)
+    add_backlog(app, range(200))
+    small = look()
+    add_backlog(app, range(200, 4000))
+    for statistics in ("stale", "fresh"):
+        for name, large in look().items():
+            for before, after in zip(sum(small[name], ()), sum(large, ()), strict=True):
+                assert after <= before * 3 // 2 + 20, (statistics, name, small[name], large)
         sql(app, "ANALYZE")

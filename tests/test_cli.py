@@ -10,10 +10,11 @@ from pathlib import Path
 from types import ModuleType
 from urllib.request import ProxyHandler, build_opener
 
+import click
 import pytest
 from click.testing import CliRunner
 
-from potatoq_sa.cli import main
+from potatoq_sa.cli import main, output
 from tests.project import count, working
 from tests.waiting import wait_until
 
@@ -75,6 +76,16 @@ def test_reading_commands_keep_text_as_text_and_secrets_hidden(run, dead):
     assert run("jobs", "--until", "2001-01-01") == "0 of 0 jobs.\n"
     assert "as in 90m" in run("jobs", "--since", "yesterday", code=2)
     assert "no record" in run("show", "nothing", code=1)
+
+
+@pytest.mark.parametrize(("columns", "lines"), [(80, 2), (130, 1)])
+def test_a_narrow_terminal_cuts_only_the_last_column(monkeypatch, capsys, columns, lines):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    output.table(["ID", "JOBS", "ERROR"], [("i" * 70, 1234, "long " * 40)])
+    printed = click.unstyle(capsys.readouterr().out).splitlines()[-lines:]
+    assert printed[0].startswith("i" * 70 + "  1,234")
+    assert (len(printed[-1]), printed[-1][-1]) == (columns, "…")
 
 
 def test_bulk_changes_show_their_count_and_ask_first(app, run, dead):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection
 
 from potatoq_sa.model.exceptions import NotRegistered
+from potatoq_sa.model.filters import Filter
 from potatoq_sa.model.job import NO_APP, State
 from potatoq_sa.model.limits import Lane, Limits
 from potatoq_sa.model.outcomes import Pause
@@ -38,8 +39,7 @@ def explain(connection: Connection, app: "Potatoq", id: str) -> str:
     if job.state == "running":
         return _running(job)
     if job.stored_state == State.WAITING:
-        awaited = f"job {job.after_id}" if job.after_id else f"{job.pending:,} more of its group's jobs"
-        return f"It is waiting for {awaited} to finish."
+        return _waiting(connection, app.name, job)
     if job.order_key and (ahead := blockers.ahead_in_order(connection, job.order_key, job.seq)):
         dead = ", which is dead: retry or delete that one" if ahead.state == State.DEAD else ""
         return f"It is behind job {ahead.id} of the same key{dead}."
@@ -47,6 +47,15 @@ def explain(connection: Connection, app: "Potatoq", id: str) -> str:
         failed = f", after {job.error.rstrip('.')}" if job.error else ""
         return f"It is due at {_clock(job.at)}, in {duration((job.at - job.now).total_seconds())}{failed}."
     return _ready(connection, app, job)
+
+
+def _waiting(connection: Connection, app: str, job: Row) -> str:
+    members = blockers.members_awaited(connection, job.after_id) if job.after_id else job.pending
+    awaited = f"{members:,} more of its group's jobs" if members else f"job {job.after_id}"
+    dead = browsing.page(connection, app, Filter(("dead",), workflow=job.workflow), 1, None).rows
+    if dead and job.workflow:
+        return f"It is waiting for {awaited}. Job {dead[0].id} of its workflow is dead: retry that one."
+    return f"It is waiting for {awaited} to finish."
 
 
 def _running(job: Row) -> str:

@@ -30,7 +30,8 @@ OnProgress = Callable[[int], object] | None
 
 _SHOWN_RUNNING = 20
 # The way in which jobs move, so that none slips from a shelf still to come onto one that is done.
-_REPAIR_ORDER = ("finished", "dead", "waiting", "behind", "scheduled", "ready", "running")
+# Waiting jobs go before the dead ones that hold them up, or deleting those would set them running.
+_REPAIR_ORDER = ("finished", "waiting", "dead", "scheduled", "ready", "running")
 
 
 class Reach(NamedTuple):
@@ -102,7 +103,7 @@ class Jobs:
 
     def affected(self, change: str, *, cap: int = overview.CAP, **filters: Unpack[FilterKeywords]) -> Count:
         """How many jobs "retry", "cancel" or "delete" would change."""
-        return self._read(browsing.count, _reach(change, check_filter(filters)), cap)
+        return self.count(cap=cap, **_reach(change, check_filter(filters))._asdict())
 
     def _change(
         self, change: str, repair: repairing.Repair, id: Ids, filters: FilterKeywords, on_progress: OnProgress
@@ -212,6 +213,8 @@ def _id(id: object) -> str:
 
 
 def _reach(change: str, wanted: Filter) -> Filter:
+    if change not in REACH:
+        values.refuse("The change", change, f"one of {', '.join(REACH)}")
     usual, possible = REACH[change]
     if wanted == Filter():
         raise ConfigurationError(f"Say which jobs to {change}: give an id, a state or another filter.")

@@ -11,7 +11,7 @@ from potatoq_sa.api.explain import duration
 from potatoq_sa.cli import output
 from potatoq_sa.cli.options import filter_options, json_option, with_app
 from potatoq_sa.cli.output import Styled
-from potatoq_sa.model.views import JobDetail, QueueView
+from potatoq_sa.model.views import ErrorGroup, JobDetail, QueueView
 
 _SHOWN_ERRORS = 5
 
@@ -20,7 +20,7 @@ _SHOWN_ERRORS = 5
 @json_option
 @with_app
 def status(app: Potatoq, as_json: bool) -> None:
-    """Show each queue's depth and lag, the workers, and the commonest errors."""
+    """Show queues' depth and lag, the workers and common errors."""
     queues, paused, errors = app.jobs.queues(), app.jobs.paused(), app.jobs.errors(_SHOWN_ERRORS)
     alive = [worker for worker in app.jobs.workers() if worker.state == "alive"]
     if as_json:
@@ -33,11 +33,15 @@ def status(app: Potatoq, as_json: bool) -> None:
         output.say(Styled(f"Paused tasks: {', '.join(tasks)}", "yellow"))
     if errors:
         output.say()
-        rows = [(group.count, group.task, group.last_at, group.error) for group in errors]
+        rows = [(group.count, group.task, group.last_at, _error(group)) for group in errors]
         output.table(["DEAD", "TASK", "LAST (UTC)", "ERROR"], rows)
     if any(count.capped for queue in queues for count in (queue.ready, queue.scheduled, queue.dead)):
         output.say()
         output.say("A count with + is capped: there are at least that many.")
+
+
+def _error(group: ErrorGroup) -> str:
+    return group.error + f" (one of {group.messages:,} messages)" * (group.messages > 1)
 
 
 def _queue_row(queue: QueueView) -> list[object]:
@@ -95,7 +99,7 @@ def show(app: Potatoq, id: str, as_json: bool) -> None:
         return
     output.say(Styled(explanation, "bold"))
     output.say()
-    output.table(["", ""], [fact for fact in _facts(job).items() if fact[1] is not None], header=False)
+    output.facts({name: fact for name, fact in _facts(job).items() if fact is not None})
     for number, attempt in enumerate(job.attempts, 1):
         when = f" at {attempt.failed_at:%Y-%m-%d %H:%M:%S} UTC" if attempt.failed_at else ""
         output.say()

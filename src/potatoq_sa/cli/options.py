@@ -55,6 +55,7 @@ _FILTERS = [
     click.option("--since", type=_moment, metavar="TIME", help="An age such as 2h, or an ISO time (UTC)."),
     click.option("--until", type=_moment, metavar="TIME", help="The same, for the end of the period."),
     click.option("-e", "--error", metavar="TEXT", help="Jobs whose error contains this text."),
+    click.option("--error-type", metavar="NAME", help="Jobs whose last error is of this class."),
     click.option("--workflow", metavar="ID", help="The steps of this workflow."),
 ]
 

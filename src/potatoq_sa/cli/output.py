@@ -5,7 +5,7 @@ rich is imported on use, so that `worker` doesn't wait for it.
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 _UNLIMITED_WIDTH = 10_000
+_LEAST_ROOM = 30  # with less, the last column goes on a line of its own
 _STATE_STYLES = {
     **dict.fromkeys(("dead", "lost"), "red"),
     **dict.fromkeys(("succeeded", "alive"), "green"),
@@ -45,23 +46,35 @@ def as_json(value: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, header: bool = True) -> None:
-    from rich.table import Table
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Only the last column gives way to a narrow terminal: an id or a name that is folded can't be pasted."""
+    from rich.text import Text
 
-    cells = list(rows)
-    grid = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
-    for heading, *column in zip(headings, *cells, strict=True):
-        numeric = all(isinstance(cell, int | Count) for cell in column)
-        # An id that is cut or folded can't be pasted into the next command.
-        grid.add_column(
-            heading, justify="right" if numeric else "left", overflow="fold", no_wrap=heading == "ID"
-        )
-    for row in cells:
-        grid.add_row(*map(_text, row))
+    columns = [_aligned(*column) for column in zip(headings, *rows, strict=True)]
     console = _console()
-    with console.capture() as captured:
-        console.print(grid)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    for *lead, last in zip(*columns, strict=True):
+        line = Text("  ").join(lead)
+        room = console.width - line.cell_len - 2
+        below = room < min(last.cell_len, _LEAST_ROOM)
+        last.rstrip()
+        last.truncate(console.width - 2 if below else room, overflow="ellipsis")
+        line = Text("\n  " if below and last else "  ").join([line, last])
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+
+
+def _aligned(heading: str, *cells: object) -> list["Text"]:
+    texts = [_text(cell) for cell in (Styled(heading, "bold"), *cells)]
+    width = max(text.cell_len for text in texts)
+    for text in texts:
+        text.align("right" if all(isinstance(cell, int | Count) for cell in cells) else "left", width)
+    return texts
+
+
+def facts(named: Mapping[str, object]) -> None:
+    width = max(map(len, named)) + 2
+    for name, fact in named.items():
+        _console().print(_text(name.ljust(width)) + _text(fact), soft_wrap=True)
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def cancel(app: Potatoq, terminate: bool, **options: Any) -> None:
 @_bulk_options
 @with_app
 def purge(app: Potatoq, **options: Any) -> None:
-    """Delete jobs that aren't running, by id or by filter, and leave no record."""
+    """Delete jobs, by id or by filter. It leaves no record, and spares running jobs."""
     _change(app, "delete", app.jobs.delete, **options)
 
 

@@ -10,7 +10,7 @@ from potatoq_sa.model import values
 
 PERIODS = {"1h": timedelta(hours=1), "6h": timedelta(hours=6), "24h": timedelta(hours=24)}
 
-_FILTERS = ("state", "queue", "task", "error", "error_is", "workflow", "since", "until")
+_FILTERS = ("state", "queue", "task", "error", "error_is", "error_type", "workflow", "since", "until")
 
 
 def given() -> dict[str, str]:

@@ -17,7 +17,7 @@ from potatoq_sa.model.exceptions import ConfigurationError
 _HOST = "127.0.0.1"
 
 
-def serve(app: Potatoq, port: int = 5555) -> None:
+def serve(app: Potatoq, port: int = 8765) -> None:
     """Print a private link and serve it on loopback until interrupted. Port 0 takes any free port."""
     token = secrets.token_urlsafe(18)
     site = _behind(token, standalone(app, lambda request: True))

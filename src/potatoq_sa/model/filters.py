@@ -22,6 +22,7 @@ class FilterKeywords(TypedDict, total=False):
     until: datetime | timedelta | None
     error: str | None  # a part of the error, in any case
     error_is: str | None  # the whole of it
+    error_type: str | None  # the name of its class
     workflow: str | None
 
 
@@ -33,6 +34,7 @@ class Filter(NamedTuple):
     until: datetime | None = None
     error: str | None = None
     error_is: str | None = None
+    error_type: str | None = None
     workflow: str | None = None
 
 
@@ -72,5 +74,6 @@ _CHECKS: dict[str, values.Check[Any]] = {
     "until": _moment,
     "error": _text,
     "error_is": _text,
+    "error_type": _text,
     "workflow": values.label,
 }

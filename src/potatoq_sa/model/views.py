@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from potatoq_sa.model.failure import Failure
+from potatoq_sa.model.filters import FilterKeywords
 
 
 class Count(msgspec.Struct, frozen=True):
@@ -84,13 +85,25 @@ class WorkerView(msgspec.Struct, frozen=True):
 
 
 class ErrorGroup(msgspec.Struct, frozen=True):
-    """`task=group.task, error_is=group.error` selects exactly its jobs."""
+    """A task's dead jobs with one error, or with one type of error if its messages vary."""
 
     task: str
-    error: str
+    error: str  # where the messages vary, one of them
+    messages: int  # how many different ones
     count: Count
     first_at: datetime
     last_at: datetime
+
+    @property
+    def error_type(self) -> str:
+        return self.error.partition(":")[0]
+
+    @property
+    def filters(self) -> FilterKeywords:
+        """They select exactly its jobs."""
+        if self.messages > 1:
+            return {"state": "dead", "task": self.task, "error_type": self.error_type}
+        return {"state": "dead", "task": self.task, "error_is": self.error}
 
 
 class Minute(msgspec.Struct, frozen=True):

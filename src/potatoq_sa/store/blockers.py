@@ -22,6 +22,11 @@ def ahead_in_order(connection: Connection, order_key: str, seq: int) -> Row | No
     return None
 
 
+def members_awaited(connection: Connection, group_id: str) -> int | None:
+    """None unless that job gathers a group."""
+    return connection.scalar(select(func.max(jobs.c.pending)).where(jobs.c.id == group_id))
+
+
 def running_under(connection: Connection, concurrency_key: str) -> int:
     these = (in_state(State.RUNNING), jobs.c.concurrency_key == concurrency_key)
     return connection.execute(select(func.count()).where(*these)).scalar_one()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, case, func, null, select
+from sqlalchemy import ColumnElement, Connection, Select, Subquery, Table, and_, case, func, null, select
 
 from potatoq_sa.model.filters import Filter
 from potatoq_sa.model.job import NO_APP, Route, State
@@ -12,7 +12,7 @@ from potatoq_sa.model.views import Count
 from potatoq_sa.store.clock import now
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.rows import Row
-from potatoq_sa.store.shelves import SHELF_NAMES, Conditions, Key, Shelf, Shelves
+from potatoq_sa.store.shelves import SHELF_NAMES, STORED_STATES, Conditions, Key, Shelf, Shelves
 from potatoq_sa.store.tables import history, in_state, jobs, progress, workers
 
 SCAN = 40_000
@@ -22,8 +22,8 @@ PREVIEW_LENGTH = 4000
 """A listed payload is cut here."""
 
 _SHARED = ("seq", "id", "task", "queue", "priority", "retries", "workflow", "enqueued_at", "started_at")
-_HELD = in_state(State.RUNNING, State.COMMITTED)
-_BLOCKED = in_state(State.WAITING, State.BEHIND)
+_HELD = in_state(*STORED_STATES["running"])
+_BLOCKED = in_state(*STORED_STATES["waiting"])
 _STATE = case(
     (_HELD, "running"),
     (_BLOCKED, "waiting"),
@@ -77,29 +77,34 @@ def page(connection: Connection, app: str, wanted: Filter, limit: int, start: Pl
 def scan(connection: Connection, shelf: Shelf, after: Key | None, limit: int) -> tuple[list[Key], Key | None]:
     """The first matches, and the key at which the search gave up, if it did."""
     found: list[Key] = []
-    edges = [edge for span in shelf.ranges if (edge := _edge(connection, shelf, span, after, SCAN))]
-    horizon = (max if shelf.newest_first else min)(edges, default=None)
+    edges: list[Key] = []
     for span in shelf.ranges:
-        bound = found[-1] if len(found) == limit else horizon
-        rows = connection.execute(
-            select(*shelf.order)
-            .where(*span, *shelf.after(after), *shelf.up_to(bound), *shelf.sieve)
-            .order_by(*shelf.ordering)
-            .limit(limit)
-        )
+        keys = select(*shelf.order).where(*shelf.after(after), *span).order_by(*shelf.ordering)
+        matches = keys
+        if shelf.sieve:
+            window = _window(shelf, keys, SCAN)
+            order = list(window.c)[:2]
+            matches = select(*order).where(window.c.hit == 1).order_by(*shelf.sorted_by(order))
+        rows = connection.execute(matches.limit(limit)).all()
         found += [(first, seq) for first, seq in rows]
-        if len(shelf.ranges) > 1:
-            found = sorted(found, reverse=shelf.newest_first)[:limit]
-    return found, horizon
+        if shelf.sieve and len(rows) < limit:
+            edge = connection.execute(keys.offset(_share(shelf, SCAN) - 1).limit(1))
+            edges += [(first, seq) for first, seq in edge]
+    # Past the nearest edge, one range's matches could hide another's.
+    horizon = (max if shelf.newest_first else min)(edges, default=None)
+    if horizon:
+        found = [key for key in found if (key >= horizon if shelf.newest_first else key <= horizon)]
+    return sorted(found, reverse=shelf.newest_first)[:limit], horizon
 
 
-def _edge(connection: Connection, shelf: Shelf, span: Conditions, after: Key | None, rows: int) -> Key | None:
-    """The key at which a range has used its share of `rows`."""
-    if not shelf.sieve:
-        return None
-    keys = select(*shelf.order).where(*span, *shelf.after(after)).order_by(*shelf.ordering)
-    edge = connection.execute(keys.offset(rows // len(shelf.ranges)).limit(1)).first()
-    return (edge[0], edge[1]) if edge else None
+def _window(shelf: Shelf, keys: Select[Any], rows: int) -> Subquery:
+    """A range's share of `rows`, with `hit` set on the matches. A LIMIT bounds it, whatever the plan."""
+    hit = case((and_(*shelf.sieve), 1), else_=0)
+    return keys.add_columns(hit.label("hit")).limit(_share(shelf, rows)).subquery()
+
+
+def _share(shelf: Shelf, rows: int) -> int:
+    return max(rows // len(shelf.ranges), 1)
 
 
 def exactly(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> list[Conditions]:
@@ -110,7 +115,7 @@ def exactly(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> list[C
     # History's key doesn't begin with `seq`.
     moment, seq = keys[0]
     period = [*shelf.after((moment, seq + 1)), *shelf.up_to(keys[-1])]
-    return [[of_app, *period, these] for of_app, *_ in shelf.ranges]
+    return [[whose, *period, these] for whose, *_ in shelf.ranges]
 
 
 def _load(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> list[Row]:
@@ -128,18 +133,19 @@ def count(connection: Connection, app: str, wanted: Filter, cap: int) -> Count:
 
 
 def count_on(connection: Connection, shelves: Sequence[Shelf], cap: int) -> Count:
-    total, cut_short = 0, False
+    total, cut_short, rows = 0, False, max(SCAN, 2 * cap + 2)
     for shelf in shelves:
         for span in shelf.ranges:
-            edge = _edge(connection, shelf, span, None, max(SCAN, 2 * cap))
-            matches = (
-                select(shelf.table.c.seq)
-                .where(*span, *shelf.up_to(edge), *shelf.sieve)
-                .order_by(*shelf.ordering)
-                .limit(cap + 1 - total)
-            )
-            total += connection.execute(select(func.count()).select_from(matches.subquery())).scalar_one()
-            cut_short |= edge is not None
+            keys = select(*shelf.order).where(*span).order_by(*shelf.ordering)
+            if shelf.sieve:
+                window = _window(shelf, keys, rows)
+                seen, hits = connection.execute(select(func.count(), func.sum(window.c.hit))).one()
+                cut_short |= seen == _share(shelf, rows)
+            else:
+                hits = connection.scalar(
+                    select(func.count()).select_from(keys.limit(cap + 1 - total).subquery())
+                )
+            total += int(hits or 0)
             if total > cap:
                 return Count(cap, capped=True)
     return Count(total, cut_short)
@@ -173,5 +179,6 @@ def find(connection: Connection, app: str, id: str) -> Row | None:
 
 def key_type(shelf: str, wanted: Filter) -> type:
     """Of the first part of a shelf's keys."""
-    by_shelf: dict[str, type] = {"running": int, "behind": str, "waiting": str}
-    return datetime if wanted.workflow else by_shelf.get(shelf, datetime)
+    if wanted.workflow and shelf != "finished":
+        return str
+    return int if shelf == "running" else datetime

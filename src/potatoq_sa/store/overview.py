@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import timedelta
 
 import msgspec
-from sqlalchemy import Connection, Subquery, func, select
+from sqlalchemy import Connection, Subquery, case, func, select, union_all
 
 from potatoq_sa.model.filters import Filter
 from potatoq_sa.model.job import NO_APP, State
@@ -15,11 +15,12 @@ from potatoq_sa.store.claiming import current_time
 from potatoq_sa.store.clock import from_now, now
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.rows import Row
-from potatoq_sa.store.shelves import Shelves
+from potatoq_sa.store.shelves import Shelves, error_type
 from potatoq_sa.store.tables import in_state, jobs, tallies, workers
 
 CAP = 10_000
 _MOST_DEAD = 20_000
+_MOST_VARIETY = 3  # messages of one task and type that are still listed apart
 _GONE_FOR = 3600.0  # seconds for which a worker is still listed
 
 
@@ -30,13 +31,9 @@ def queues(connection: Connection, app: str, declared: set[str]) -> list[QueueVi
     running: Counter[str] = Counter()
     for (_, queue), held in held_jobs(connection, app).items():
         running[queue] += held
-    dead: Counter[str] = Counter()
-    for owner in (app, NO_APP):
-        latest = _latest_dead(owner)
-        for queue, number in connection.execute(
-            select(latest.c.queue, func.count()).group_by(latest.c.queue)
-        ):
-            dead[queue] += number
+    latest = _latest_dead(app)
+    by_queue = connection.execute(select(latest.c.queue, func.count()).group_by(latest.c.queue))
+    dead = Counter({row[0]: row[1] for row in by_queue})
     lags: dict[str, float] = {}
     for head in shelves.heads:
         lags[head.stream.queue] = max(lags.get(head.stream.queue, 0.0), -float(head.wait))
@@ -102,41 +99,41 @@ def running_on(connection: Connection, worker: int, limit: int) -> list[Row]:
 
 
 def errors(connection: Connection, app: str, limit: int) -> list[ErrorGroup]:
-    found: list[Row] = []
-    for owner in (app, NO_APP):
-        latest = _latest_dead(owner)
-        size = func.count()
-        found += connection.execute(
-            select(latest.c.task, latest.c.error, size.label("size"), func.sum(size).over().label("seen"))
-            .add_columns(func.min(latest.c.run_at).label("first"), func.max(latest.c.run_at).label("last"))
-            .group_by(latest.c.task, latest.c.error)
-            .order_by(size.desc(), func.max(latest.c.run_at).desc())
-            .limit(limit)
-        ).all()
-    groups: dict[tuple[str, str], list[Row]] = {}
-    for row in found:
-        groups.setdefault((row.task, row.error or ""), []).append(row)
-    views = [
-        ErrorGroup(
-            task,
-            error,
-            Count(sum(row.size for row in rows), capped=any(row.seen >= _MOST_DEAD for row in rows)),
-            min(row.first for row in rows),
-            max(row.last for row in rows),
-        )
-        for (task, error), rows in groups.items()
+    dead = _latest_dead(app)
+    kind = error_type(dead.c.error)
+    messages = (
+        select(dead.c.task, dead.c.error, kind.label("kind"), func.count().label("size"))
+        .add_columns(func.min(dead.c.run_at).label("earliest"), func.max(dead.c.run_at).label("latest"))
+        .add_columns(func.count().over(partition_by=(dead.c.task, kind)).label("variety"))
+        .group_by(dead.c.task, dead.c.error)
+        .subquery()
+    )
+    # Messages that hold an id or a time would each make a group of one, and hide the size of the fault.
+    heading = case((messages.c.variety > _MOST_VARIETY, messages.c.kind), else_=messages.c.error)
+    size, latest = func.sum(messages.c.size), func.max(messages.c.latest)
+    rows = connection.execute(
+        select(messages.c.task, func.max(messages.c.error), func.count(), size, func.sum(size).over())
+        .add_columns(func.min(messages.c.earliest), latest)
+        .group_by(messages.c.task, heading)
+        .order_by(size.desc(), latest.desc())
+        .limit(limit)
+    )
+    return [
+        ErrorGroup(task, error or "", variety, Count(int(number), capped=seen >= _MOST_DEAD), first, last)
+        for task, error, variety, number, seen, first, last in rows
     ]
-    return sorted(views, key=lambda group: -group.count.value)[:limit]
 
 
 def _latest_dead(app: str) -> Subquery:
-    return (
+    each = (
         select(*jobs.c["queue", "task", "error", "run_at"])
-        .where(in_state(State.DEAD), jobs.c.app == app)
+        .where(in_state(State.DEAD), jobs.c.app == owner)
         .order_by(jobs.c.run_at.desc())
         .limit(_MOST_DEAD)
         .subquery()
+        for owner in (app, NO_APP)
     )
+    return union_all(*map(select, each)).subquery()
 
 
 def activity(connection: Connection, app: str, minutes: int, queue: str | None) -> list[Minute]:

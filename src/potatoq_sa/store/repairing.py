@@ -12,15 +12,13 @@ from potatoq_sa.store.clock import now
 from potatoq_sa.store.departing import depart
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.rows import LIGHT_JOB_COLUMNS, Row, job_from, stream_from
-from potatoq_sa.store.shelves import Key, Shelf
+from potatoq_sa.store.shelves import STORED_STATES, Key, Shelf
 from potatoq_sa.store.tables import history, jobs
 
 BATCH = 2000
 
 Repair = Callable[[Connection, Sequence[Row]], int]
 """Changes those of some locked rows that it applies to, and returns their number."""
-
-_STORED_STATES = {"scheduled": State.READY}
 
 
 class Batch(NamedTuple):
@@ -40,8 +38,7 @@ def next_batch(connection: Connection, repair: Repair, shelf: Shelf, after: Key 
         return Batch(_forget(connection, shelf, keys) if keys else 0, rest)
     rows = _lock(connection, [seq for _, seq in keys if seq <= last])
     # A job that has moved on since the scan no longer matches.
-    state = _STORED_STATES.get(shelf.name, shelf.name)
-    return Batch(repair(connection, [row for row in rows if row.state == state]), rest)
+    return Batch(repair(connection, [row for row in rows if row.state in STORED_STATES[shelf.name]]), rest)
 
 
 def by_id(connection: Connection, repair: Repair, app: str, ids: Collection[str]) -> int:
@@ -93,7 +90,7 @@ def cancel(connection: Connection, rows: Sequence[Row], *, terminate: bool) -> i
 
 def remove(connection: Connection, rows: Sequence[Row]) -> int:
     """A running job stays: its limits count on its row."""
-    idle = [job_from(row) for row in rows if row.state not in (State.RUNNING, State.COMMITTED)]
+    idle = [job_from(row) for row in rows if row.state not in STORED_STATES["running"]]
     if not idle:
         return 0
     depart(connection, idle, None)

@@ -5,7 +5,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, false, literal, literal_column, tuple_
+from sqlalchemy import ColumnElement, Connection, String, Table, false, literal, literal_column, tuple_
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from potatoq_sa.model.claims import Head
 from potatoq_sa.model.filters import FINISHED, STATES, Filter
@@ -17,16 +20,40 @@ from potatoq_sa.store.tables import history, in_state, jobs, ready_in
 Conditions = Sequence[ColumnElement[bool]]
 Key = tuple[Any, int]
 
-SHELF_NAMES = ("running", "ready", "scheduled", "behind", "waiting", "dead", "finished")
+SHELF_NAMES = ("running", "ready", "scheduled", "waiting", "dead", "finished")
+
+STORED_STATES = {
+    "running": (State.RUNNING, State.COMMITTED),
+    "ready": (State.READY,),
+    "scheduled": (State.READY,),
+    "waiting": (State.WAITING, State.BEHIND),
+    "dead": (State.DEAD,),
+}
 
 _TIMES = {
     "running": jobs.c.started_at,
-    "behind": jobs.c.enqueued_at,
     "waiting": jobs.c.enqueued_at,
     "finished": history.c.finished_at,
 }
-# For indexes that lack `seq`. Given the bare column, the planner would walk the primary key to avoid a sort.
+# For an index that lacks `seq`. Given the bare column, the planner would walk the primary key instead.
 _SORTED_SEQ = jobs.c.seq + literal_column("0")
+
+
+class error_type(FunctionElement[str]):
+    """The part of an error's summary before the colon."""
+
+    type = String()
+    inherit_cache = True
+
+
+@compiles(error_type)
+def _compile_error_type(element: error_type, compiler: SQLCompiler, **options: Any) -> str:
+    spellings = {
+        "postgresql": "split_part({0}, ':', 1)",
+        "sqlite": "substr({0}, 1, instr({0} || ':', ':') - 1)",
+    }
+    spelling = spellings.get(compiler.dialect.name, "substring_index({0}, ':', 1)")
+    return spelling.format(compiler.process(element.clauses, **options))
 
 
 class Shelf(NamedTuple):
@@ -41,7 +68,10 @@ class Shelf(NamedTuple):
 
     @property
     def ordering(self) -> list[ColumnElement[Any]]:
-        return [column.desc() if self.newest_first else column for column in self.order]
+        return self.sorted_by(self.order)
+
+    def sorted_by(self, columns: Sequence[ColumnElement[Any]]) -> list[ColumnElement[Any]]:
+        return [column.desc() if self.newest_first else column for column in columns]
 
     def after(self, key: Key | None) -> Conditions:
         if key is None:
@@ -80,45 +110,53 @@ class Shelves:
     def matching(self, wanted: Filter, names: Sequence[str] = SHELF_NAMES) -> Iterator[Shelf]:
         states = set(wanted.state or STATES)
         for name in names:
-            if states & {"behind": {"waiting"}, "finished": set(FINISHED)}.get(name, {name}):
+            if states & (set(FINISHED) if name == "finished" else {name}):
                 yield self._shelf(name, wanted)
 
     def _shelf(self, name: str, wanted: Filter) -> Shelf:
-        table = history if name == "finished" else jobs
         time = _TIMES.get(name, jobs.c.run_at)
         period = [time >= wanted.since] if wanted.since else []
         period += [time < wanted.until] if wanted.until else []
-        named = _equal(table, queue=wanted.queue, task=wanted.task)
-        sieve = [*_equal(table, workflow=wanted.workflow), *_errors(table, wanted)]
         if name == "finished":
-            endings = [state for state in wanted.state if state in FINISHED]
-            sieve += [history.c.state.in_(endings)] if endings else []
-            ranges = [[history.c.app == app, *period] for app in self._apps]
-            return Shelf(name, history, (time, history.c.seq), ranges, [*named, *sieve], newest_first=True)
-
-        due = {"ready": [time <= self.now], "scheduled": [time > self.now]}.get(name, [])
-        state = State.READY if due else State(name)
-        unindexed = [jobs.c.app.in_(self._apps), *period, *due, *named, *_errors(jobs, wanted)]
+            return self._finished(wanted, period)
+        period += {"ready": [time <= self.now], "scheduled": [time > self.now]}.get(name, [])
+        errors = _errors(jobs, wanted)
+        sieve = [*_equal(jobs, queue=wanted.queue, task=wanted.task), *errors]
+        unindexed = [_among_apps(jobs, self._apps), *period, *sieve]
+        states, order = STORED_STATES[name], (time, jobs.c.seq)
         if wanted.workflow:
-            # The state is put in an expression, or the planner might prefer that state's own index.
-            these = [jobs.c.workflow == wanted.workflow, jobs.c.state.concat("") == state.value, *unindexed]
-            return Shelf(name, jobs, (jobs.c.enqueued_at, _SORTED_SEQ), [these], [])
-        match state:
-            case State.READY:
-                ranges = [[ready_in(head.stream), *due, *period] for head in self._streams(name, wanted)]
-                return Shelf(name, jobs, (time, jobs.c.seq), ranges, sieve)
-            case State.DEAD:
-                ranges = [[in_state(state), jobs.c.app == app, *period] for app in self._apps]
-                return Shelf(name, jobs, (time, jobs.c.seq), ranges, [*named, *sieve], newest_first=True)
-            case State.RUNNING:
+            # With `=`, the planner might prefer that state's own index.
+            ranges = [
+                [jobs.c.workflow == wanted.workflow, jobs.c.state >= state.value, jobs.c.state <= state.value]
+                for state in states
+            ]
+            return Shelf(name, jobs, (jobs.c.state, jobs.c.seq), ranges, unindexed)
+        match name:
+            case "running":
                 held = [jobs.c.worker.is_not(None), jobs.c.worker >= 0, *unindexed]
                 return Shelf(name, jobs, (jobs.c.worker, _SORTED_SEQ), [held], [])
-            case State.BEHIND:
-                behind = [jobs.c.order_key > "", in_state(state)]
-                return Shelf(name, jobs, (jobs.c.order_key, jobs.c.seq), [behind], unindexed)
+            case "waiting":
+                blocked = (in_state(*states), jobs.c.seq > literal_column("0"))
+                ranges = [[*blocked, jobs.c.app == app, *period] for app in self._apps]
+                return Shelf(name, jobs, order, ranges, sieve)
+            case "dead":
+                ranges = [[in_state(*states), jobs.c.app == app, *period] for app in self._apps]
+                return Shelf(name, jobs, order, ranges, sieve, newest_first=True)
             case _:
-                waiting = [jobs.c.workflow > "", in_state(state)]
-                return Shelf(name, jobs, (jobs.c.workflow, _SORTED_SEQ), [waiting], unindexed)
+                ranges = [[ready_in(head.stream), *period] for head in self._streams(name, wanted)]
+                return Shelf(name, jobs, order, ranges, errors)
+
+    def _finished(self, wanted: Filter, period: Conditions) -> Shelf:
+        sieve = [*_equal(history, queue=wanted.queue, task=wanted.task), *_errors(history, wanted)]
+        if endings := [state for state in wanted.state if state in FINISHED]:
+            sieve.append(history.c.state.in_(endings))
+        if wanted.workflow:
+            ranges = [[history.c.workflow == wanted.workflow, *period]]
+            sieve.append(_among_apps(history, self._apps))
+        else:
+            ranges = [[history.c.app == app, *period] for app in self._apps]
+        order = (history.c.finished_at, history.c.seq)
+        return Shelf("finished", history, order, ranges, sieve, newest_first=True)
 
     def _streams(self, name: str, wanted: Filter) -> list[Head]:
         return [
@@ -130,6 +168,11 @@ class Shelves:
         ]
 
 
+def _among_apps(table: Table, apps: Sequence[str]) -> ColumnElement[bool]:
+    """As an expression, so that it draws the planner to no index."""
+    return table.c.app.concat("").in_(apps)
+
+
 def _equal(table: Table, **given: str | None) -> list[ColumnElement[bool]]:
     return [table.c[name] == value for name, value in given.items() if value is not None]
 
@@ -137,8 +180,9 @@ def _equal(table: Table, **given: str | None) -> list[ColumnElement[bool]]:
 def _errors(table: Table, wanted: Filter) -> list[ColumnElement[bool]]:
     if table is jobs:
         part = [jobs.c.error.icontains(wanted.error, autoescape=True)] if wanted.error else []
-        return [*part, *_equal(jobs, error=wanted.error_is)]
-    if wanted.error_is:
+        of_type = [error_type(jobs.c.error) == wanted.error_type] if wanted.error_type else []
+        return [*part, *of_type, *_equal(jobs, error=wanted.error_is)]
+    if wanted.error_is or wanted.error_type:
         return [false()]
     # History keeps failures only as JSON.
     spelled = wanted.error and msgspec.json.encode(wanted.error).decode()[1:-1]
