@@ -230,7 +230,7 @@ def test_a_started_job_has_no_twins_and_may_retry_beside_one(app):
 
 
 @pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
-@pytest.mark.backends("postgres")
+@pytest.mark.backends("postgres", "mariadb", "mysql")
 def test_duplicates_never_fail_or_block_their_transactions(app, isolation):
     ran = []
     index = app.task(lambda n: ran.append(n), name="index", unique=True)

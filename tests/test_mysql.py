@@ -9,17 +9,22 @@ import pymysql
 import pytest
 from sqlalchemy import NullPool, create_engine, event, make_url, select, text, update
 from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.orm import sessionmaker
 
-from potatoq_sa import Potatoq
+from potatoq_sa import Potatoq, bind_session, chord, group
 from potatoq_sa.exceptions import ConfigurationError, EncodeError, OperationalError
 from potatoq_sa.model.claims import Claimant, Order, Position
 from potatoq_sa.model.job import Ending, NewJob, Route, Stream
-from potatoq_sa.store import claiming, inserting
+from potatoq_sa.model.outcomes import Succeeded
+from potatoq_sa.store import claiming, inserting, keyed, settling
 from potatoq_sa.store.clock import EPOCH
 from potatoq_sa.store.database import Database
 from potatoq_sa.store.tables import jobs
 from tests.project import count, sql, working
+from tests.servers import Proxy
 from tests.waiting import wait_until
+
+pytest_plugins = ["tests.bindings"]
 
 STREAM = Stream("shop", "default", "shop.receipt", Route.PLAIN, 0)
 START = Position(EPOCH, 0)
@@ -51,7 +56,8 @@ def set_globally(mysql_family):
 
     def change(**values):
         for name, value in values.items():
-            [(changed[name],)] = mysql_family.execute(f"SELECT @@GLOBAL.{name}")
+            [(before,)] = mysql_family.execute(f"SELECT @@GLOBAL.{name}")
+            changed.setdefault(name, before)
             mysql_family.execute(f"SET GLOBAL {name} = {value!r}")
 
     yield change
@@ -103,12 +109,14 @@ def test_the_applications_open_transaction_does_not_hold_up_workers(app, shop):
         single.delay(8),
         ordered.delay(0, 9),
         ordered.delay(0, 10),
+        chord([plain.s(5), plain.s(6)], app.task(name="total")(lambda numbers: sum(numbers)).s()).delay(),
     ]
-    plain.apply_async((0,), using=shop)
+    unseen = plain.apply_async((0,), using=shop)
     single.apply_async((8,), using=shop)
     ordered.apply_async((0, 0), using=shop)
     with working(app):
-        assert [result.get(timeout=30) for result in results] == list(range(11))
+        assert [result.get(timeout=30) for result in results] == list(range(12))
+        assert not unseen.revoke()
     shop.commit()
     assert count(app) == 3
 
@@ -127,6 +135,20 @@ def test_a_claim_locks_and_reads_only_what_it_takes(app):
         assert len(claiming.survey(connection, "shop").heads) == 2
 
     app.database.transaction(beside_another)
+
+
+def test_a_keyed_claim_reads_no_backlog(app):
+    task = app.task(name="task", ordered_by="key", unique=True)(lambda key, number: None)
+    task.delay_many([(number % 2, number) for number in range(3000)])
+
+    def one_turn(connection):
+        turn = keyed.claim(connection, Claimant(1, 1), task.plan.stream, task.plan.limits, 5, "")
+        settling.settle(connection, [(job, Succeeded()) for job in turn.jobs])
+        assert len(turn.jobs) == 2
+
+    app.database.transaction(one_turn)  # puts the backlog behind
+    # InnoDB keeps the entries of changed rows for a while, but doesn't count them as read.
+    assert app.database.transaction(lambda connection: effort(connection, lambda: one_turn(connection))) < 100
 
 
 def test_our_own_deadlocks_are_retried(app):
@@ -181,24 +203,116 @@ def test_jobs_and_results_are_split_to_fit_the_packet(set_globally, request):
         repeat.delay_many([(text,) for text in [*texts, "x" * 2**18]])
     assert count(app) == 0
     too_large = repeat.delay("x", 2**18)
+    too_large_to_commit = app.task(name="big", transactional=True)(lambda session: "x" * 2**18).delay()
+    too_large_together = group([repeat.s("x", 2**16) for _ in range(5)]).delay()
     results = repeat.delay_many([(text,) for text in texts])
     with working(app):
         assert [result.get(timeout=30) for result in results] == texts
-        with pytest.raises(EncodeError, match="max_allowed_packet"):
-            too_large.get(timeout=30)
+        for result in (too_large, too_large_to_commit):
+            with pytest.raises(EncodeError, match="max_allowed_packet"):
+                result.get(timeout=30)
+        with pytest.raises(EncodeError, match=r"more than 0\.12 MiB"):
+            too_large_together.get(timeout=30)
 
 
-def test_an_idle_poll_is_three_statements_and_comes_within_100_ms(app):
-    def statements_of_a_poll():
-        def so_far(connection):
-            return int(connection.exec_driver_sql("SHOW SESSION STATUS LIKE 'Questions'").one()[1])
+def test_a_transactional_result_survives_the_applications_charset(app, mysql_family_url, unbind):
+    bind_session(sessionmaker(create_engine(f"{mysql_family_url}?charset=latin1", poolclass=NullPool)))
+    result = app.task(name="potato", transactional=True)(lambda session: "🥔 é").delay()
+    with working(app):
+        assert result.get(timeout=30) == "🥔 é"
 
-        before = app.database.autocommit(so_far)
-        app.database.autocommit(claiming.survey, "shop")
-        return app.database.autocommit(so_far) - before - 1
 
-    assert statements_of_a_poll() == 3
+def statements_of(app, work, *args):
+    """As the server counts them, on our pool's one connection."""
+
+    def so_far(connection):
+        return int(connection.exec_driver_sql("SHOW SESSION STATUS LIKE 'Questions'").one()[1])
+
+    before = app.database.autocommit(so_far)
+    app.database.autocommit(work, *args)
+    return app.database.autocommit(so_far) - before - 1
+
+
+def test_an_idle_poll_is_two_statements_and_comes_within_100_ms(app):
+    assert statements_of(app, claiming.survey, "shop") == 2
+    later = [NewJob(f"{n}", STREAM._replace(task=f"task {n}"), "{}", run_at=3600.0) for n in range(30)]
+    inserting.send(app.database, later)
+    assert len(app.database.autocommit(claiming.survey, "shop").heads) == 30
+    assert statements_of(app, claiming.survey, "shop") == 2
     assert app.database.dialect.poll_interval < 0.1
+
+
+def test_a_survey_finds_streams_that_come_and_go(app):
+    every = [
+        Stream(owner, queue, task, route, priority)
+        for owner in ("shop", "", "other")
+        for queue in "abc"
+        for task in "abc"
+        for route in (Route.PLAIN, Route.KEYED)
+        for priority in (-1, 0, 1, 2)
+    ]
+    for streams in (every[::2], every[1::3], every, every[50:51], []):
+        sql(app, "DELETE FROM potatoq_jobs")
+        inserting.send(app.database, [NewJob("id", stream, "{}") for stream in streams * 2])
+        heads = app.database.autocommit(claiming.survey, "shop").heads
+        assert [head.stream for head in heads] == [stream for stream in streams if stream.app != "other"]
+
+
+def test_a_batch_of_any_size_takes_the_same_statements(app):
+    def drain(connection, size):
+        taken = take(connection, size).jobs
+        assert len(taken) == size
+        settling.settle(connection, [(job, Succeeded("1")) for job in taken])
+
+    fill(app, 2001)
+    assert statements_of(app, drain, 1) == statements_of(app, drain, 2000) == 9
+    assert (count(app), count(app, "potatoq_history")) == (0, 2001)
+
+
+@pytest.mark.parametrize("after", ["UPDATE", "DELETE"])
+def test_a_commit_whose_reply_is_lost_strands_nothing_and_repeats_nothing(app, mysql_family, after):
+    ran, dropped = [], []
+    with Proxy(mysql_family) as proxy:
+        app.conf.database = f"{proxy.url_for(app.conf.database)}?ssl_disabled=true"
+
+        @event.listens_for(app.database.engine, "after_cursor_execute")
+        def lose_the_next_commit(connection, cursor, statement, *_):
+            if not dropped and statement.startswith(after) and "potatoq_jobs FORCE" in statement:
+                dropped.append(proxy.drop_reply_to(b"COMMIT"))
+
+        results = app.task(lambda n: ran.append(n), name="note").delay_many([(n,) for n in range(5)])
+        with working(app):
+            wait_until(lambda: dropped and dropped[0].is_set())
+            wait_until(lambda: len(ran) >= 5)
+        wait_until(lambda: all(result.successful() for result in results))
+        assert sorted(ran) == list(range(5))
+        assert count(app, "potatoq_history") == 5
+
+
+def test_a_worker_with_few_privileges_outlasts_a_spell_of_read_only(app, mysql_family, set_globally, caplog):
+    url = make_url(app.conf.database)
+    mysql_family.execute(
+        "CREATE USER IF NOT EXISTS clerk@localhost IDENTIFIED BY 'secret'",
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON {url.database}.* TO clerk@localhost",
+    )
+    app.conf.database = url.set(username="clerk", password="secret").render_as_string(hide_password=False)
+    started, go = threading.Event(), threading.Event()
+    task = app.task(lambda session: started.set() or go.wait(30), name="gated", transactional=True)
+    [(thread,)] = sql(app, "SELECT CONNECTION_ID()")
+    set_globally(read_only=1)
+    with pytest.raises(OperationalError, match="read-only"):
+        task.delay()
+    # After a failover, the name leads a new connection to the new primary.
+    assert sql(app, "SELECT CONNECTION_ID()") != [(thread,)]
+    set_globally(read_only=0)
+    with working(app):
+        result = task.delay()
+        assert started.wait(30)
+        set_globally(read_only=1)
+        go.set()
+        wait_until(lambda: "Settling failed" in caplog.text)
+        set_globally(read_only=0)
+        assert result.get(30) is True
 
 
 def test_a_lock_ends_with_its_transaction_or_when_its_holder_freezes(app, monkeypatch):

@@ -1,4 +1,4 @@
-"""Workers against a PostgreSQL that restarts, goes silent, loses replies or sits behind PgBouncer."""
+"""Workers against a server that restarts, goes silent, loses replies or sits behind PgBouncer."""
 
 import os
 import signal
@@ -12,24 +12,30 @@ from potatoq_sa.exceptions import OperationalError
 from tests.apps.ledger import CREATE, ENTER
 from tests.conftest import skip_if_missing
 from tests.project import count, sql, working
-from tests.servers import Postgres, Proxy
+from tests.servers import MariaDB, MySQL, Postgres, Proxy
 from tests.waiting import wait_until
 
-pytestmark = pytest.mark.backends("postgres")
+pytestmark = pytest.mark.backends("postgres", "mariadb", "mysql")
+postgres_only = pytest.mark.backends("postgres")  # test_mysql.py has their counterparts
 
 
 @pytest.fixture
-def proxy(postgres):
-    with Proxy(postgres) as proxy:
+def proxy(request, backend):
+    with Proxy(request.getfixturevalue(backend)) as proxy:
         yield proxy
 
 
 @pytest.fixture
-def own_server():
-    with skip_if_missing(), Postgres(fsync="off") as server:
+def own_server(backend):
+    kind = {"postgres": Postgres, "mariadb": MariaDB, "mysql": MySQL}[backend]
+    with (
+        skip_if_missing(),
+        Postgres(fsync="off") if kind is Postgres else kind(**kind.WITHOUT_SYNCING) as server,
+    ):
         yield server
 
 
+@postgres_only
 @pytest.mark.parametrize("statement", [b"WITH claimed", b"WITH gone"])
 def test_a_lost_reply_strands_nothing_and_repeats_nothing(app, proxy, statement):
     app.conf.database = proxy.url_for(app.conf.database)
@@ -45,7 +51,7 @@ def test_a_lost_reply_strands_nothing_and_repeats_nothing(app, proxy, statement)
 
 
 def test_after_a_restart_living_workers_keep_their_jobs_and_settle_them(project, own_server):
-    tasks = project.load("ledger", database=own_server.url, worker_lost_after=3)
+    tasks = project.load("ledger", database=own_server.create_database(), worker_lost_after=3)
     results = tasks.gated.delay_many([("a",), ("b",)])
     workers = [project.start("-c", "1") for _ in range(2)]
     project.wait_for("start", 2)
@@ -55,7 +61,7 @@ def test_after_a_restart_living_workers_keep_their_jobs_and_settle_them(project,
     workers[1].signal(signal.SIGSTOP)
     own_server.start()
     # Every heartbeat is stale, and one worker reports well before the other.
-    sql(tasks.app, "UPDATE potatoq_workers SET lost_at = now() - interval '1 hour'")
+    sql(tasks.app, "UPDATE potatoq_workers SET lost_at = now() - interval '1' hour")
     wait_until(lambda: count(tasks.app, "potatoq_workers", "lost_at > now()"))
     workers[1].signal(signal.SIGCONT)
     wait_until(lambda: count(tasks.app, "potatoq_workers", "lost_at > now()") == 2)
@@ -68,6 +74,7 @@ def test_after_a_restart_living_workers_keep_their_jobs_and_settle_them(project,
     assert sorted(note["name"] for note in project.notes("start")) == ["a", "after", "b"]
 
 
+@postgres_only
 def test_a_worker_outlasts_a_spell_of_read_only(app, own_server):
     app.conf.database = own_server.url
     app.migrate()
@@ -95,6 +102,7 @@ def test_a_worker_outlasts_a_spell_of_read_only(app, own_server):
     admin.close()
 
 
+@postgres_only
 def test_a_connection_that_turned_read_only_is_replaced(app):
     """After a failover, the old primary's connections stay open, and the name points to the new one."""
     task = app.task(lambda: None, name="task")
@@ -126,6 +134,7 @@ def test_a_silent_network_ends_in_reconnection(app, proxy):
         assert task.delay().get(30) == "ran"
 
 
+@postgres_only
 def test_everything_works_through_pgbouncer(app, pgbouncer):
     app.conf.database = pgbouncer.url_for(app.conf.database)
     app.migrate()
@@ -158,7 +167,7 @@ def test_a_worker_whose_clock_is_wrong_follows_the_databases(project):
         project.start(*flags, env=faked | {"FAKETIME_FORCE_MONOTONIC_FIX": "0"})
         project.wait_for("start")
     fresh.get(30)
-    wait_until(lambda: count(tasks.app, "potatoq_workers", "seen_at > started_at + interval '3 s'") == 2)
+    wait_until(lambda: count(tasks.app, "potatoq_workers", "seen_at > started_at + interval '3' second") == 2)
     project.open_gate()
     running.get(30)
     assert (len(project.notes("start")), later.state) == (1, "PENDING")

@@ -66,7 +66,7 @@ def test_writes_and_jobs_commit_with_the_job_or_not_at_all(app, engine):
     assert entries(app) == sorted(followed) == [1, 11]
 
 
-@pytest.mark.backends("postgres")
+@pytest.mark.backends("postgres", "mariadb", "mysql")
 def test_a_lost_claim_rolls_the_work_back(app, engine):
     @app.task(transactional=True)
     def enter(session):
@@ -79,9 +79,13 @@ def test_a_lost_claim_rolls_the_work_back(app, engine):
     assert entries(app) == []
 
 
-@pytest.mark.backends("postgres")
-def test_conflicts_and_disconnects_spend_no_retry(app, engine):
-    bind_session(sessionmaker(engine.execution_options(isolation_level="REPEATABLE READ")))
+@pytest.mark.backends("postgres", "mariadb", "mysql")
+def test_conflicts_and_disconnects_spend_no_retry(app, engine, backend):
+    # At REPEATABLE READ, MySQL lets the second update overwrite the first.
+    isolation, hang_up = "SERIALIZABLE", "KILL CONNECTION_ID()"
+    if backend == "postgres":
+        isolation, hang_up = "REPEATABLE READ", "SELECT pg_terminate_backend(pg_backend_pid())"
+    bind_session(sessionmaker(engine.execution_options(isolation_level=isolation)))
     sql(app, "INSERT INTO entries VALUES (0)")
     both_have_read, attempts = threading.Barrier(2), []
 
@@ -92,7 +96,7 @@ def test_conflicts_and_disconnects_spend_no_retry(app, engine):
         if len(attempts) <= 2:
             both_have_read.wait(30)
         elif len(attempts) == 3:
-            session.execute(text("SELECT pg_terminate_backend(pg_backend_pid())"))
+            session.execute(text(hang_up))
         session.execute(text("UPDATE entries SET n = :n"), {"n": n + 1})
 
     with working(app):
@@ -121,7 +125,7 @@ def test_a_frozen_workers_locks_are_freed_and_the_job_runs_once(project):
     assert entries(tasks.app) == [1]
 
 
-@pytest.mark.backends("postgres")
+@pytest.mark.backends("postgres", "mariadb", "mysql")
 def test_each_job_gets_a_clean_scoped_session(app, engine):
     session = bind_session(scoped_session(sessionmaker(engine)))
 
@@ -129,8 +133,8 @@ def test_each_job_gets_a_clean_scoped_session(app, engine):
     def careless(n: int):
         session.execute(ENTER, {"n": n})
         if n == 1:
-            with pytest.raises(Exception, match="division"):
-                session.execute(text("SELECT 1 / 0"))
+            with pytest.raises(Exception, match="nowhere"):
+                session.execute(text("SELECT 1 FROM nowhere"))
         if n == 3:
             session.commit()
 
@@ -142,7 +146,7 @@ def test_each_job_gets_a_clean_scoped_session(app, engine):
     assert engine.pool.checkedout() == 0
 
 
-@pytest.mark.backends("postgres")
+@pytest.mark.backends("postgres", "mariadb", "mysql")
 def test_tasks_that_use_up_the_applications_pool_do_not_starve_the_worker(app, engine):
     app.conf.database = engine
     go = threading.Event()

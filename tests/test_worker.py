@@ -15,7 +15,7 @@ from potatoq_sa.exceptions import (
 from tests.project import count, sql
 from tests.waiting import wait_until
 
-on_one_backend = pytest.mark.backends("postgres")
+on_one_backend = pytest.mark.backends("postgres", "mariadb", "mysql")  # one, unless MySQL is asked for
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_sigterm_drains_for_longer_than_the_heartbeat_timeout(project, tasks):
     wait_until(lambda: "Stopping" in draining.output)
     project.start(worker_lost_after=1.5)
     assert tasks.quick.delay().get(30) != start["pid"]
-    wait_until(lambda: count(tasks.app, "potatoq_workers", "seen_at > started_at + interval '3 s'") == 2)
+    wait_until(lambda: count(tasks.app, "potatoq_workers", "seen_at > started_at + interval '3' second") == 2)
     project.open_gate()
     assert draining.wait() == 0
     assert result.get(30) == start["pid"]
@@ -225,7 +225,7 @@ def test_processes_are_replaced_after_enough_jobs_or_memory(project, tasks):
     assert tasks.quick.delay().get(30) != first
 
 
-@on_one_backend
+@pytest.mark.backends("postgres")
 def test_processes_share_no_connection_that_was_opened_by_an_import(project):
     project.load("hazards")
     project.start(module="tests.apps.connected")

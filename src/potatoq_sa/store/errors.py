@@ -1,6 +1,6 @@
 """What a driver's error means, whichever driver raised it."""
 
-from potatoq_sa.store.mysql_errors import Code, code_of
+from potatoq_sa.store.mysql_errors import says_read_only
 
 _READ_ONLY_TRANSACTION = "25006"
 
@@ -15,4 +15,4 @@ def sqlstate(error: BaseException | None) -> str | None:
 
 
 def is_refusal_to_write(error: BaseException) -> bool:
-    return sqlstate(error) == _READ_ONLY_TRANSACTION or code_of(error) == Code.READ_ONLY_TRANSACTION
+    return sqlstate(error) == _READ_ONLY_TRANSACTION or says_read_only(error)

@@ -7,7 +7,7 @@ of that key ends, the first job behind is made ready again. Both happen under th
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, ScalarSelect, bindparam, or_, select, update
+from sqlalchemy import ColumnElement, Connection, ScalarSelect, or_, select, update
 
 from potatoq_sa.model.job import Job, State
 from potatoq_sa.store.dialects import dialect_of
@@ -39,13 +39,12 @@ _OUT_OF_TURN = or_(
     ),
 )
 
-_PUT_BEHIND = (
-    update(jobs)
-    .where(jobs.c.order_key == bindparam("key"), jobs.c.seq >= bindparam("first"))
+
+def _put_behind(connection: Connection, key: str, first: int) -> None:
     # No waiting job has keys. Naming that state too keeps the planner off the index of all ready jobs.
-    .where(in_state(State.READY, State.WAITING))
-    .values(state=State.BEHIND.value)
-)
+    these = (jobs.c.order_key == key) & (jobs.c.seq >= first) & in_state(State.READY, State.WAITING)
+    found = dialect_of(connection).committed(connection, these)
+    connection.execute(update(jobs).where(found).values(state=State.BEHIND.value))
 
 
 def _ordered(candidates: Sequence[Job]) -> list[Job]:
@@ -62,8 +61,8 @@ def in_turn(connection: Connection, candidates: Sequence[Job]) -> list[Job]:
             dialect_of(connection).among(jobs.c.seq, seqs), _OUT_OF_TURN
         )
     ).all()
-    if firsts := dict(sorted(map(tuple, early), reverse=True)):
-        connection.execute(_PUT_BEHIND, [{"key": key, "first": seq} for key, seq in firsts.items()])
+    for key, first in dict(sorted(map(tuple, early), reverse=True)).items():
+        _put_behind(connection, key, first)
     held = {seq for _, seq in early}
     return [job for job in candidates if job.seq not in held]
 

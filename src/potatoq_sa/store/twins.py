@@ -22,9 +22,11 @@ def merge(connection: Connection, candidates: Sequence[Job], *, keep_last: bool)
             chosen.setdefault(job.keys.unique_key, job)
     if not chosen:
         return list(candidates)
+    dialect = dialect_of(connection)
+    waiting = dialect.among(jobs.c.unique_key, chosen) & in_state(State.READY, State.BEHIND)
     rows = connection.execute(
         select(*LIGHT_JOB_COLUMNS)
-        .where(dialect_of(connection).among(jobs.c.unique_key, chosen), in_state(State.READY, State.BEHIND))
+        .where(dialect.committed(connection, waiting))
         .limit(_BATCH)
         .with_for_update()
     ).all()

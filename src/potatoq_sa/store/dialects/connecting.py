@@ -5,7 +5,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from sqlalchemy import Engine, event
+from sqlalchemy import Engine, ExceptionContext, event
+
+from potatoq_sa.store.errors import is_refusal_to_write
 
 _capturing: ContextVar[bool] = ContextVar("potatoq_capturing", default=False)
 
@@ -41,6 +43,12 @@ def imitate(model: Engine, connect: Callable[[list[Any], dict[str, Any]], Any]) 
             _capturing.reset(token)
 
     return create
+
+
+def drop_read_only_connections(context: ExceptionContext) -> None:
+    """After a failover the old primary may still answer, while its name already leads to the new one."""
+    if is_refusal_to_write(context.original_exception):
+        context.is_disconnect = True
 
 
 def has_hung_up(socket: int) -> bool:

@@ -130,6 +130,21 @@ class Dialect(ABC):
         """`IN`, for any number of values."""
         return column.in_(values)
 
+    def committed(self, connection: Connection, these: ColumnElement[bool]) -> ColumnElement[bool]:
+        """The condition, for locking jobs without waiting for one that is still being enqueued.
+
+        Of a great many, it may match only some.
+        """
+        return these
+
+    def verbatim(self, text: str) -> ColumnElement[str] | str:
+        """Text to write on the application's connection, whatever its character set."""
+        return text
+
+    def max_text_bytes(self, connection: Connection) -> int | None:
+        """The longest text that one statement is sure to carry, if the server sets a limit."""
+        return None
+
     def insert(self, connection: Connection, new: Sequence[NewJob], *, wake: bool) -> None:
         if len(new) > 1:
             self.begin(connection)
@@ -149,13 +164,10 @@ class Dialect(ABC):
             while row:
                 wait = (row.run_at - row.now).total_seconds()
                 found.append(Head(stream_from(row), Position(row.run_at, row.seq), wait))
-                later = self._streams_from((row.queue, row.task, row.route, row.priority + 1))
+                # With `>`, SQLite would walk through the whole stream that it is meant to skip.
+                later = tuple_(*STREAM_COLUMNS[1:]) >= (row.queue, row.task, row.route, row.priority + 1)
                 row = connection.execute(query.where(later)).first()
         return found
-
-    def _streams_from(self, first: Sequence[Any]) -> ColumnElement[bool]:
-        # With `>`, SQLite would walk through the whole stream that it is meant to skip.
-        return tuple_(*STREAM_COLUMNS[1:]) >= tuple(first)
 
     def claim(self, connection: Connection, claimant: Claimant, orders: Sequence[Order]) -> Receipt:
         self.begin(connection)

@@ -5,23 +5,23 @@ from typing import Any
 from zlib import crc32
 
 import msgspec
-from sqlalchemy import URL, ColumnElement, Connection, Engine, and_, false, func, literal, or_, select
+from sqlalchemy import URL, ColumnElement, Connection, Engine, and_, false, func, literal, select
 from sqlalchemy.dialects.mysql import insert
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import NullType
 
-from potatoq_sa.model.claims import Order, Position
+from potatoq_sa.model.claims import Head, Order, Position
 from potatoq_sa.model.exceptions import ConfigurationError
-from potatoq_sa.model.job import Ending, Job, NewJob
+from potatoq_sa.model.job import Ending, Job, NewJob, Stream
 from potatoq_sa.store.dialects.connecting import has_hung_up
-from potatoq_sa.store.dialects.mysql import claiming, connecting, inserting, tags
+from potatoq_sa.store.dialects.mysql import claiming, connecting, inserting, surveying, tags
 from potatoq_sa.store.dialects.mysql.hints import IN_LIST
 from potatoq_sa.store.dialects.portable import COPIED_TO_HISTORY, Dialect
 from potatoq_sa.store.mysql_errors import Code, code_of
-from potatoq_sa.store.rows import STREAM_COLUMNS
 from potatoq_sa.store.tables import jobs, locks
 
 _LOCK_SLOTS = 2**20  # bounds the table; two names that share a slot merely take turns
+_MOST_LISTED = 20_000
 _KEPT = ", ".join(name for name in COPIED_TO_HISTORY if name != "result")
 _IDENTITY = (
     "SELECT HEX(CONCAT_WS(' ', @@hostname, @@port, @@server_id, @@datadir /*!80000 , @@server_uuid */))"
@@ -39,6 +39,7 @@ class MySQL(Dialect):
         super().__init__(schema)
         prefix = "`{}`.".format(schema.replace("`", "``").replace("%", "%%")) if schema else ""
         self._jobs, self._history = f"{prefix}potatoq_jobs", f"{prefix}potatoq_history"
+        self._streams: list[Stream] = []  # those that the last survey found
 
     def create_engine(self, url: URL, model: Engine | None) -> Engine:
         if model is None and self.schema is None:
@@ -92,6 +93,17 @@ class MySQL(Dialect):
         """The driver spells a tuple much faster than SQLAlchemy expands a list."""
         return column.operate(IN_LIST, literal(tuple(values), _AsIs())) if values else false()
 
+    def committed(self, connection: Connection, these: ColumnElement[bool]) -> ColumnElement[bool]:
+        """InnoDB waits for every row that a locking read meets, even one that it then can't see."""
+        seqs = connection.scalars(select(jobs.c.seq).where(these).limit(_MOST_LISTED)).all()
+        return and_(self.among(jobs.c.seq, seqs), these)
+
+    def verbatim(self, text: str) -> ColumnElement[str]:
+        return func.from_base64(inserting.as_base64(text))
+
+    def max_text_bytes(self, connection: Connection) -> int:
+        return inserting.max_text_bytes(connection)
+
     def insert(self, connection: Connection, new: Sequence[NewJob], *, wake: bool) -> None:
         statements = inserting.statements(connection, self._jobs, new)
         if len(statements) > 1:
@@ -99,13 +111,10 @@ class MySQL(Dialect):
         for statement in statements:
             connection.exec_driver_sql(*statement)
 
-    def _streams_from(self, first: Sequence[Any]) -> ColumnElement[bool]:
-        """A comparison of rows would not be a range of the index."""
-        *leading, (column, value) = zip(STREAM_COLUMNS[1:], first, strict=True)
-        later: ColumnElement[bool] = column >= value
-        for column, value in reversed(leading):
-            later = or_(column > value, and_(column == value, later))
-        return later
+    def heads(self, connection: Connection, apps: Sequence[str]) -> list[Head]:
+        found = surveying.heads(connection, self._jobs, apps, self._streams)
+        self._streams = [head.stream for head in found]
+        return found
 
     def _lock_next(self, connection: Connection, order: Order, room: int) -> tuple[list[Job], Position, int]:
         return claiming.lock_next(connection, self._jobs, order, room)

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 from potatoq_sa.model.exceptions import ConfigurationError
-from potatoq_sa.store.dialects.connecting import imitate
+from potatoq_sa.store.dialects.connecting import drop_read_only_connections, imitate
 from potatoq_sa.store.dialects.mysql.hints import HintingCompiler
 
 try:
@@ -28,9 +28,11 @@ SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '
     completion_type = 0, sql_safe_updates = 0, sql_select_limit = 18446744073709551615,
     innodb_lock_wait_timeout = 10, lock_wait_timeout = 10, group_concat_max_len = {2**26},
     net_read_timeout = {_IDLE_SECONDS}, net_write_timeout = {_IDLE_SECONDS}
-    /*!80017 , collation_connection = 'utf8mb4_0900_bin', range_optimizer_max_mem_size = 0 */
-    /*M! , collation_connection = 'utf8mb4_nopad_bin', in_predicate_conversion_threshold = 0 */
+    /*!80017 , range_optimizer_max_mem_size = 0 */ /*M! , in_predicate_conversion_threshold = 0 */
 """
+
+# Unless a literal has its column's collation, MariaDB sorts rows that an index already has in order.
+_COLLATION = "SET NAMES utf8mb4 /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */"
 
 # Without these, a server that vanishes leaves a caller waiting for hours.
 _PATIENCE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 15_000}
@@ -53,6 +55,9 @@ def own_engine(url: URL, model: Engine | None) -> Engine:
     engine.dialect.statement_compiler = HintingCompiler
     vars(engine.dialect).update(do_commit=partial(_end, "COMMIT"), do_rollback=partial(_end, "ROLLBACK"))
     event.listen(engine, "connect", _configure, insert=True)
+    # After SQLAlchemy's own listener, whose SET NAMES would undo it.
+    event.listen(engine, "connect", lambda connection, record: connection.query(_COLLATION))
+    event.listen(engine, "handle_error", drop_read_only_connections)
     return engine
 
 

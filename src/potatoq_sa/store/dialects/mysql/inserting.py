@@ -35,10 +35,7 @@ def statements(
 
 
 def in_packets(connection: Connection, sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
-    """`max_allowed_packet` caps a whole statement, and the server hangs up on a longer one."""
-    if _PACKET not in connection.info:
-        connection.info[_PACKET] = connection.exec_driver_sql("SELECT @@max_allowed_packet").scalar_one()
-    limit = connection.info[_PACKET]
+    limit = _packet_size(connection)
     packet: list[T] = []
     used = _HEADROOM
     for item, size in sized:
@@ -54,6 +51,18 @@ def in_packets(connection: Connection, sized: Iterable[tuple[T, int]]) -> Iterat
         used += size
     if packet:
         yield packet
+
+
+def max_text_bytes(connection: Connection) -> int:
+    """Escaping may double it."""
+    return _packet_size(connection) // 2 - _HEADROOM
+
+
+def _packet_size(connection: Connection) -> int:
+    """`max_allowed_packet` caps a whole statement, and the server hangs up on a longer one."""
+    if _PACKET not in connection.info:
+        connection.info[_PACKET] = connection.exec_driver_sql("SELECT @@max_allowed_packet").scalar_one()
+    return int(connection.info[_PACKET])
 
 
 def as_base64(text: str) -> str:

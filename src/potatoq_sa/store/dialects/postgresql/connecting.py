@@ -7,11 +7,10 @@ from functools import cache, partial
 from typing import IO, Any
 
 import psycopg
-from sqlalchemy import URL, Engine, ExceptionContext, create_engine, event
+from sqlalchemy import URL, Engine, create_engine, event
 
 from potatoq_sa.model.exceptions import ConfigurationError
-from potatoq_sa.store.dialects.connecting import imitate
-from potatoq_sa.store.errors import is_refusal_to_write
+from potatoq_sa.store.dialects.connecting import drop_read_only_connections, imitate
 
 POOLED = "potatoq_pooled"
 """Set in `Connection.info` behind a pooler, where nothing outlives a transaction."""
@@ -61,14 +60,8 @@ def own_engine(url: URL, model: Engine | None) -> Engine:
         pool_use_lifo=True,
     )
     event.listen(engine, "connect", _configure, insert=True)
-    event.listen(engine, "handle_error", _drop_read_only_connections)
+    event.listen(engine, "handle_error", drop_read_only_connections)
     return engine
-
-
-def _drop_read_only_connections(context: ExceptionContext) -> None:
-    """After a failover the old primary may still answer, while its name already leads to the new one."""
-    if is_refusal_to_write(context.original_exception):
-        context.is_disconnect = True
 
 
 def _configure(connection: psycopg.Connection[Any], record: Any) -> None:
