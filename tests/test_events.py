@@ -73,8 +73,8 @@ def test_an_event_follows_its_transaction(app):
     for end, rows in [("rollback", 0), ("commit", 1)]:
         with sessions() as session:
             session.execute(text("DELETE FROM potatoq_pauses"))
-            app.publish("order.paid")
-            assert count(app) == 0
+            (result,) = app.publish("order.paid")
+            assert app.results.read_many([result.id]) == {}
             getattr(session, end)()
         assert count(app) == rows
     engine.dispose()

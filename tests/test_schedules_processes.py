@@ -12,14 +12,13 @@ from potatoq_sa.model.job import Meta
 from tests.project import Worker, count, sql
 from tests.waiting import wait_until
 
-BEAT = [sys.executable, "-c", "from potatoq_sa.worker.beat_command import beat; beat()"]
-
 
 @pytest.fixture
 def start_scheduler(project):
     def start():
         log = project.folder / f"beat-{len(project.workers)}.log"
-        project.workers.append(Worker([*BEAT, "-A", f"{project.name}:app"], project.environment(), log))
+        command = [sys.executable, "-m", "potatoq_sa", "-A", f"{project.name}:app", "beat"]
+        project.workers.append(Worker(command, project.environment(), log))
         return project.workers[-1]
 
     yield start

@@ -43,8 +43,8 @@ def test_a_workflow_is_enqueued_with_its_transaction(app, t):
         with engine.connect() as connection:
             connection.begin()
             connection.exec_driver_sql("DELETE FROM potatoq_pauses")
-            chord([t.echo.s(1), t.echo.s(2)], t.echo.s()).apply_async(using=connection)
-            assert count(app) == 0
+            result = chord([t.echo.s(1), t.echo.s(2)], t.echo.s()).apply_async(using=connection)
+            assert app.results.read_many([result.id, result.parent.id]) == {}
             getattr(connection, end)()
         assert count(app) == rows
     engine.dispose()

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from potatoq_sa.api.plan import Plan
 from potatoq_sa.api.result import AsyncResult
 from potatoq_sa.enqueue import Hold
 from potatoq_sa.model import workflow
-from potatoq_sa.model.call import PLAIN_CALL, check_call
+from potatoq_sa.model.call import PLAIN_CALL, Call, check_call
 from potatoq_sa.model.exceptions import ConfigurationError, EncodeError
 from potatoq_sa.model.job import Job, Members, Meta, NewJob, Route, Step, Stream, new_id, new_ids
 
@@ -44,11 +45,11 @@ class Spot(msgspec.Struct, frozen=True, gc=False):
     # For all of its jobs
     options: Mapping[str, Any] = {}
     errbacks: tuple[str, ...] = ()
-    within: tuple[str, ...] = ()
+    within: tuple[tuple[str, int], ...] = ()
 
     def inner(self, name: str, *, awaited: bool = False, group: str | None = None) -> "Spot":
         """For a part that isn't the last."""
-        within = (*self.within, self.group) if self.group else self.within
+        within = (*self.within, (self.group, self.position)) if self.group else self.within
         return replace(
             self,
             name=name,
@@ -60,8 +61,13 @@ class Spot(msgspec.Struct, frozen=True, gc=False):
             within=within,
         )
 
-    def step(self, id: str, **own: Any) -> Step:
+    @property
+    def waits(self) -> bool:
+        return self.after is not None
+
+    def step(self, id: str, call: Call = PLAIN_CALL, **own: Any) -> Step:
         return Step(
+            delay=(self.waits and call.countdown) or 0.0,
             awaited=self.awaited,
             group=self.group,
             position=self.position if self.group else 0,
@@ -157,12 +163,7 @@ class Assembly:
         return tuple(ids)
 
     def call(self, signature: "Signature", spot: Spot) -> AsyncResult:
-        plan = signature.plan
-        if plan.app is not self._app:
-            raise ConfigurationError(
-                f"{plan.name} belongs to the app {plan.app.name}, and this workflow to {self._app.name}. "
-                "Build a workflow from one app's tasks."
-            )
+        plan = self._plan_of(signature)
         own_id = None if spot.heir_to else spot.task_id
         if own_id and spot.on_error is not None:
             raise ConfigurationError("An errback can't be given a task_id. Remove it.")
@@ -179,12 +180,33 @@ class Assembly:
         if spot.workflow is None:
             self.jobs += plan.jobs([payload], call, ids=[id])
         else:
-            delay = (spot.after and call.countdown) or 0.0
-            step = spot.step(id, immutable=signature.immutable, takes_exception=takes_exception, delay=delay)
-            (job,) = plan.jobs([payload], call, Meta(step=step), ids=[id], waiting=spot.after is not None)
-            self._add(job, spot)
+            step = spot.step(id, call, immutable=signature.immutable, takes_exception=takes_exception)
+            self._add(plan.jobs([payload], call, Meta(step=step), ids=[id], waiting=spot.waits), spot)
         self._kind = plan.name
         return AsyncResult(id, self._app, spot.keep or not plan.options.ignore_result)
+
+    def _calls(self, alike: Sequence["Signature"], names: Sequence[str], spot: Spot) -> None:
+        """Members that differ only in their arguments, from `spot` on, at about the cost of plain jobs."""
+        plan, immutable = self._plan_of(alike[0]), alike[0].immutable
+        call = check_call({**spot.options, "task_id": None})
+        encode = plan.codec.encode_partial if spot.waits and not immutable else plan.encode
+        payloads = [encode(*signature.arguments(spot.args, spot.kwargs)) for signature in alike]
+        step = replace(spot.step(spot.name, call, immutable=immutable), position=workflow.ANY_POSITION)
+        jobs = plan.jobs(payloads, call, Meta(step=step), ids=names, waiting=spot.waits)
+        metas = workflow.at_positions(jobs[0].meta, range(spot.position, spot.position + len(jobs)))
+        for job, meta in zip(jobs, metas, strict=True):
+            job.meta = meta
+        self._add(jobs, spot)
+        self._kind = plan.name
+
+    def _plan_of(self, signature: "Signature") -> Plan:
+        plan = signature.plan
+        if plan.app is not self._app:
+            raise ConfigurationError(
+                f"{plan.name} belongs to the app {plan.app.name}, and this workflow to {self._app.name}. "
+                "Build a workflow from one app's tasks."
+            )
+        return plan
 
     def chain(self, steps: Sequence["Workflow"], spot: Spot) -> AsyncResult:
         names = [*new_ids(len(steps) - 1), spot.name]
@@ -215,12 +237,19 @@ class Assembly:
         if not members and spot.after is None:
             return GroupResult.empty(id, self._app)
         names, shared = new_ids(len(members)), spot.inner(id, group=id)
-        own_ids, kinds = {}, []
-        for position, (name, member) in enumerate(zip(names, members, strict=True)):
-            result = self._place(member, replace(shared, name=name, position=position))
-            kinds.append(self._kind)
-            if result.id != name:
-                own_ids[position] = result.id
+        own_ids, kinds = {}, list[Any]()
+        for likeness, run in groupby(members, attrgetter("likeness")):
+            start = len(kinds)
+            if likeness and spot.on_error is None:
+                alike = cast("list[Signature]", list(run))
+                self._calls(alike, names[start : start + len(alike)], replace(shared, position=start))
+                kinds += [self._kind] * len(alike)
+                continue
+            for position, member in enumerate(run, start):
+                result = self._place(member, replace(shared, name=names[position], position=position))
+                kinds.append(self._kind)
+                if result.id != names[position]:
+                    own_ids[position] = result.id
         self._kind = [[len(list(run)), kind] for kind, run in groupby(kinds)]
         # With members, it waits only for them. They are the first jobs, and it is not.
         spot = replace(spot, after=None, on_error=None) if members else spot
@@ -228,14 +257,15 @@ class Assembly:
         stream = Stream(self._app.name, "default", workflow.GROUP_TASK, Route.PLAIN, 0)
         if members:
             stream = stream._replace(queue=self.jobs[-1].stream.queue)
-        self._add(NewJob(id, stream, "{}", Meta(step=step).dump(), pending=len(members)), spot)
+        self._add([NewJob(id, stream, "{}", Meta(step=step).dump(), pending=len(members))], spot)
         return GroupResult(id, self._app, step.members)
 
-    def _add(self, job: NewJob, spot: Spot) -> None:
-        job.workflow, job.after_id = spot.workflow, spot.after
-        self.jobs.append(job)
+    def _add(self, jobs: Sequence[NewJob], spot: Spot) -> None:
+        for job in jobs:
+            job.workflow, job.after_id = spot.workflow, spot.after
+        self.jobs += jobs
         if spot.on_error is not None:
-            spot.on_error.append(job.id)
+            spot.on_error.extend(job.id for job in jobs)
 
 
 def _untimed(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -52,10 +52,7 @@ class Dispatch:
         call: Call,
         hold: Hold = Hold.AUTO,
     ) -> "Dispatch":
-        payload = plan.codec.encode_call(args, kwargs)
-        if "null" in payload and any(value is None for value in (*(args or ()), *(kwargs or {}).values())):
-            enqueue.warn_if_unflushed(plan.name, args or (), kwargs or {})
-        return cls(plan, [payload], call, hold)
+        return cls(plan, [plan.encode(args, kwargs)], call, hold)
 
     @classmethod
     def many(cls, plan: Plan, calls: Iterable[Sequence[Any]], call: Call) -> "Dispatch":

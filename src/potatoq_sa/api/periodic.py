@@ -48,7 +48,7 @@ class Periodic:
         plan = app.tasks.plan(self.task)
         return Definition(
             plan.name,
-            plan.codec.encode_call(self.args, self.kwargs),
+            plan.encode(self.args, self.kwargs),
             recurrence(self.schedule, self.timezone or app.conf.timezone),
             check_repeatable_call(self.options or {}),
             self.catch_up,

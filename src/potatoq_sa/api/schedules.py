@@ -11,6 +11,7 @@ from potatoq_sa.api import periodic
 from potatoq_sa.api.dispatch import Table
 from potatoq_sa.api.periodic import Periodic, check_name
 from potatoq_sa.api.result import AsyncResult
+from potatoq_sa.api.signatures import Signature
 from potatoq_sa.api.task import Task
 from potatoq_sa.model import values
 from potatoq_sa.model.exceptions import ConfigurationError, MalformedPayload, NotRegistered, UnknownArguments
@@ -67,7 +68,7 @@ class Schedules:
     def set(
         self,
         name: str,
-        signature: Any,
+        signature: Signature,
         schedule: Schedule,
         *,
         timezone: str | tzinfo | None = None,
@@ -76,8 +77,13 @@ class Schedules:
         using: Any = None,
     ) -> None:
         """Create or replace a schedule. It keeps its pause, and its next tick if `schedule` is the same."""
-        if not isinstance(getattr(signature, "task", None), str):
+        if not isinstance(signature, Signature):
             values.refuse("What a schedule runs", signature, "one task's signature, such as report.s(42)")
+        if signature.links or signature.errbacks:
+            raise ConfigurationError(
+                "A schedule runs one task, with no link or link_error. Schedule a task that calls "
+                "self.replace() with the workflow."
+            )
         call = (signature.args, signature.kwargs, signature.options)
         definition = Periodic(signature.task, schedule, *call, timezone, catch_up, overlap).definition(
             self._app

@@ -30,6 +30,11 @@ class Workflow:
     is_group = False
     is_empty = False
 
+    @property
+    def likeness(self) -> object:
+        """Equal for signatures that differ only in their arguments. None if it must be placed by itself."""
+        return None
+
     def signatures(self) -> Iterator["Signature"]:
         for part in (*self.tasks, *self.links):
             yield from part.signatures()
@@ -115,6 +120,10 @@ class Signature(Workflow):
     @property
     def plan(self) -> Plan:
         return self.type.plan
+
+    @property
+    def likeness(self) -> object:
+        return None if self.options or self.links or self.errbacks else (self.type, self.immutable)
 
     def signatures(self) -> Iterator["Signature"]:
         yield self

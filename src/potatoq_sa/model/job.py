@@ -104,7 +104,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     awaited: bool = False  # some jobs name this one in `after_id`
     group: str | None = None  # the id of the job that gathers this one's result
     position: int = 0
-    within: tuple[str, ...] = ()  # the other groups that it is somewhere inside
+    within: tuple[tuple[str, int], ...] = ()  # the other groups that it is inside, and in which member
     members: Members | None = None  # of a gathering job
     size: int = 0  # and how many they are
     errbacks: tuple[str, ...] = ()  # ids of the jobs to release if this one dies

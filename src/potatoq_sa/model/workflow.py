@@ -1,6 +1,6 @@
 """What the steps of a workflow pass to each other. The store and eager mode both follow these rules."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +13,8 @@ GROUP_TASK = "potatoq.group"
 """The task of a gathering job. No worker runs it: it succeeds with its last member."""
 
 MAX_GROUP_BYTES = 64 * 2**20
+
+ANY_POSITION = -1
 
 
 class Counts(NamedTuple):
@@ -51,6 +53,10 @@ def is_step(meta: str | None) -> bool:
     return meta is not None and '"step":{' in meta
 
 
+def is_awaited(meta: str | None) -> bool:
+    return meta is not None and '"awaited":true' in meta
+
+
 def step_in(meta: str | None) -> Step:
     return _decode_step(meta or "{}").step or _NO_STEP
 
@@ -58,6 +64,23 @@ def step_in(meta: str | None) -> Step:
 def name_of(job: Job | NewJob, step: Step) -> str:
     """What the jobs that wait for this one call it."""
     return step.handle or job.id
+
+
+def places(step: Step) -> dict[str, int]:
+    """For each group that the step is somewhere inside, the position of the member that it is part of."""
+    return dict(step.within) | ({step.group: step.position} if step.group else {})
+
+
+def holds_up(dead: Step, waiting: Step) -> bool:
+    """Of two steps of one workflow. Only the members of a group don't depend on each other."""
+    theirs = places(dead)
+    return all(theirs.get(group, position) == position for group, position in places(waiting).items())
+
+
+def at_positions(meta: str | None, positions: Iterable[int]) -> list[str]:
+    """Copies of the meta of a step at `ANY_POSITION`. Encoding each would cost more than the rest of it."""
+    before, _, after = (meta or "").rpartition(f'"position":{ANY_POSITION}')
+    return [f'{before}"position":{position}{after}' for position in positions]
 
 
 def input_after_success(step: Step, result: str | None) -> str | None:

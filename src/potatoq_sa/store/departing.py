@@ -11,8 +11,6 @@ from potatoq_sa.store import gathering, inserting, ordering, workflows
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.workflows import Departure
 
-_INSERT_BATCH = 10_000  # preparing many more would leave the transaction idle for too long
-
 
 def depart(
     connection: Connection,
@@ -40,8 +38,7 @@ def depart(
 def replace(connection: Connection, job: Job, successors: Sequence[NewJob]) -> None:
     """Swap a locked job for a workflow whose last step has its id. Whatever waited for it goes on waiting."""
     _remove(connection, [job], None, {})
-    for start in range(0, len(successors), _INSERT_BATCH):
-        inserting.insert(connection, successors[start : start + _INSERT_BATCH], wake=False)
+    inserting.insert(connection, successors, wake=False)
     inserting.wake(connection, successors)
 
 
@@ -64,7 +61,7 @@ def _leave(
     gathering.forget(connection, groups)
     if succeeded:
         return left, list(workflows.after_success(connection, steps, results))
-    return left, [workflows.after_loss(connection, steps, orphans_ending)]
+    return left, list(workflows.after_loss(connection, steps, orphans_ending))
 
 
 def _remove(

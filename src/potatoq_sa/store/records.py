@@ -1,5 +1,6 @@
 """Looking jobs up by id."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -27,14 +28,13 @@ from potatoq_sa.store.tables import history, in_state, jobs, progress
 
 _dead = jobs.alias("dead")
 _DEAD_IN_WORKFLOW = (_dead.c.workflow == jobs.c.workflow, in_state(State.DEAD, table=_dead))
-_ANY_FAILURE = (
-    select(func.coalesce(_dead.c.attempts, ""))
+_ANY_DEATH = (
+    select(_dead.c.seq)
     .where(*_DEAD_IN_WORKFLOW)
     .order_by(_dead.c.workflow, _dead.c.state)  # keeps the planner off the index of all dead jobs
     .limit(1)
 )
-# A waiting step reads as failed for as long as its workflow has a dead job.
-_OBSTACLE = case((in_state(State.WAITING), _ANY_FAILURE.scalar_subquery())).label("obstacle")
+_DEATH_NEARBY = case((in_state(State.WAITING), _ANY_DEATH.scalar_subquery())).label("death_nearby")
 
 
 def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
@@ -44,14 +44,17 @@ def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
     # The jobs table first: a job that finishes between the two reads is then seen in history.
     live = connection.execute(
         select(*jobs.c["id", "seq", "route", "state", "task", "retries", "result", "attempts"])
-        .add_columns(_group_meta(jobs), _OBSTACLE)
+        .add_columns(_group_meta(jobs), _DEATH_NEARBY)
         .add_columns(progress.c.state.label("own_state"), progress.c.info)
         .select_from(jobs.outerjoin(progress, this_attempt))
         .where(among(jobs.c.id, ids))
     ).all()
     # A row that awaits intake may repeat an id, so any other row of that id speaks for it.
     live = sorted(live, key=lambda row: (row.route != Route.INTAKE, -row.seq))
-    found = {row.id: _unfinished(row)._replace(members=_members(row)) for row in live}
+    held_up = _held_up(connection, [row.seq for row in live if row.death_nearby is not None])
+    found = {
+        row.id: (held_up.get(row.seq) or _unfinished(row))._replace(members=_members(row)) for row in live
+    }
     if rest := set(ids) - {row.id for row in live if row.route != Route.INTAKE}:
         ended = connection.execute(
             select(*history.c["id", "state", "task", "result"], _group_meta(history)).where(
@@ -65,6 +68,32 @@ def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
     return found
 
 
+def _held_up(connection: Connection, waiting: Collection[int]) -> dict[int, Record]:
+    """A waiting step reads as failed for as long as a job that it depends on is dead."""
+    if not waiting:
+        return {}
+    among = dialect_of(connection).among
+    steps = select(*jobs.c["seq", "task", "workflow", "meta"])
+    stuck = connection.execute(steps.where(among(jobs.c.seq, waiting))).all()
+    deaths = defaultdict(list)
+    for name in {row.workflow for row in stuck}:
+        in_workflow = steps.where(jobs.c.workflow == name, in_state(State.DEAD))
+        for row in connection.execute(in_workflow.order_by(jobs.c.workflow, jobs.c.state)):
+            deaths[name].append((row.seq, workflow.step_in(row.meta)))
+    causes = {}
+    for row in stuck:
+        step = workflow.step_in(row.meta)
+        if cause := next((seq for seq, dead in deaths[row.workflow] if workflow.holds_up(dead, step)), None):
+            causes[row.seq] = cause
+    why = select(jobs.c.seq, jobs.c.attempts).where(among(jobs.c.seq, set(causes.values())))
+    failures = {seq: _last_failure(attempts) for seq, attempts in connection.execute(why)}
+    return {
+        row.seq: Record(record.FAILURE, row.task, failure=failures[causes[row.seq]])
+        for row in stuck
+        if causes.get(row.seq) in failures
+    }
+
+
 def _group_meta(table: Table) -> ColumnElement[Any]:
     return case((table.c.task == GROUP_TASK, table.c.meta)).label("meta")
 
@@ -75,8 +104,6 @@ def _members(row: Row) -> Members | None:
 
 def _unfinished(row: Row) -> Record:
     match row.state:
-        case State.WAITING if row.obstacle is not None:
-            return Record(record.FAILURE, row.task, failure=_last_failure(row.obstacle))
         case State.COMMITTED:
             return Record(record.SUCCESS, row.task, row.result)
         case State.RUNNING:

@@ -22,7 +22,8 @@ BATCH = 1000
 REQUEST_PREFIX = "\x7f"
 """Begins the name of a row that only asks for a change. It is unprintable, so no schedule has it."""
 
-IS_REQUEST = schedules.c.name.between(REQUEST_PREFIX, f"{REQUEST_PREFIX}~")
+# Not BETWEEN, where PostgreSQL refuses the COLLATE that SQLAlchemy 2.1 puts on a parameter.
+IS_REQUEST = (schedules.c.name >= REQUEST_PREFIX) & (schedules.c.name <= f"{REQUEST_PREFIX}~")
 
 _COMPARE_AND_SET = update(schedules).where(
     schedules.c.app == bindparam("of_app"),

@@ -9,6 +9,7 @@ import msgspec
 from sqlalchemy import Connection, Float, bindparam, func, select, update
 
 from potatoq_sa.model import workflow
+from potatoq_sa.model.exceptions import EncodeError
 from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Ending, Job, State
 from potatoq_sa.model.outcomes import Again, Cancelled, Dead, Outcome, Replaced, Succeeded
@@ -44,6 +45,7 @@ def settle(connection: Connection, finished: Sequence[Finished]) -> list[Death]:
     A batch of plain successes is one statement, so this begins a transaction only if it needs one.
     """
     ordering.lock_orders(connection, [job for job, _ in finished if job.keys])
+    finished = _without_oversized_results(connection, finished)
     setbacks = [pair for pair in finished if type(pair[1]) is not Succeeded]
     staying: list[tuple[Job, Again | Dead, Row]] = []
     if setbacks:
@@ -58,6 +60,26 @@ def settle(connection: Connection, finished: Sequence[Finished]) -> list[Death]:
                 finished.append((job, outcome))
     _leave(connection, finished)
     return _stay(connection, staying)
+
+
+def _without_oversized_results(connection: Connection, finished: Sequence[Finished]) -> Sequence[Finished]:
+    """A result that the database refused would fail its whole batch, again and again."""
+    most = dialect_of(connection).max_text_bytes(connection)
+    if most is None:
+        return finished
+    return [
+        (job, Dead(Failure.of(_oversized(most))))
+        if type(outcome) is Succeeded and outcome.result and len(outcome.result.encode()) > most
+        else (job, outcome)
+        for job, outcome in finished
+    ]
+
+
+def _oversized(most: int) -> EncodeError:
+    return EncodeError(
+        f"The result is larger than the {most:,} bytes that the server's max_allowed_packet leaves room for. "
+        "Raise that, or return an id in place of the data."
+    )
 
 
 def _still_held(connection: Connection, setbacks: Sequence[Finished]) -> list[tuple[Job, Outcome, Row]]:
@@ -114,8 +136,8 @@ def _stay(connection: Connection, staying: Sequence[tuple[Job, Again | Dead, Row
             pauses.pause(connection, job.stream.app, outcome.pause, outcome.when)
     dialect_of(connection).wake(connection, {job.stream for job, _ in again})
     deaths = [(job, outcome.failure) for job, outcome, _ in staying if isinstance(outcome, Dead)]
-    empty_groups = workflows.after_death(connection, deaths)
-    depart(connection, empty_groups.jobs, empty_groups.ending, empty_groups.results)
+    for empty_groups in workflows.after_death(connection, deaths):
+        depart(connection, empty_groups.jobs, empty_groups.ending, empty_groups.results)
     return deaths
 
 
@@ -145,5 +167,9 @@ def commit_with(connection: Connection, job: Job, result: str | None) -> bool:
 
     The move to history follows in a transaction of our own, whose isolation level is known.
     """
+    dialect = dialect_of(connection)
+    if result and (most := dialect.max_text_bytes(connection)) and len(result.encode()) > most:
+        raise _oversized(most)
     done = update(jobs).where(jobs.c.seq == job.seq, jobs.c.claim == job.claim, ~jobs.c.terminating)
-    return connection.execute(done.values(state=State.COMMITTED.value, result=result)).rowcount == 1
+    done = done.values(state=State.COMMITTED.value, result=result and dialect.verbatim(result))
+    return connection.execute(done).rowcount == 1

@@ -4,18 +4,18 @@ Only the transaction that removes a row sees that job leave, so each step is rel
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Float, bindparam, case, select, update
+from sqlalchemy import ColumnElement, Connection, Float, bindparam, case, update
 
 from potatoq_sa.model import workflow
 from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Ending, Job, State, Step
-from potatoq_sa.store import gathering
+from potatoq_sa.store import gathering, row_locking
 from potatoq_sa.store.clock import from_now
 from potatoq_sa.store.dialects import dialect_of
-from potatoq_sa.store.rows import LIGHT_JOB_COLUMNS, job_from
+from potatoq_sa.store.rows import job_from
 from potatoq_sa.store.tables import in_state, jobs
 
 Steps = Sequence[tuple[Job, Step]]
@@ -42,57 +42,56 @@ _RELEASE = update(jobs).values(
     input=bindparam("given", type_=jobs.c.input.type),
     run_at=case((jobs.c.run_at > _DUE, jobs.c.run_at), else_=_DUE),
 )
-_WAITING = (
-    select(*LIGHT_JOB_COLUMNS, jobs.c.after_id)
-    .where(in_state(State.WAITING))
-    .order_by(jobs.c.seq)
-    .with_for_update()
-)
 
 
 def after_success(connection: Connection, steps: Steps, results: Mapping[int, str]) -> Iterator[Departure]:
     """Release what waited for these jobs. Yields the jobs that must leave in their turn."""
     given = {workflow.name_of(job, step): results.get(job.seq) for job, step in steps if step.awaited}
-    released, needless = [], []
-    for job, step, after_id in _followers(connection, steps):
-        if step.is_errback:
-            needless.append(job)
-        else:
-            released.append((job, step, workflow.input_after_success(step, given[after_id])))
-    yield Departure(needless, None, {})
-    yield _release(connection, released)
+    for followers in _followers(connection, steps):
+        released, needless = [], []
+        for job, step, after_id in followers:
+            if step.is_errback:
+                needless.append(job)
+            else:
+                released.append((job, step, workflow.input_after_success(step, given[after_id])))
+        yield Departure(needless, None, {})
+        yield _release(connection, released)
     complete, joined, oversized = gathering.gather(connection, steps, results)
     yield Departure(complete, Ending.SUCCEEDED, joined, succeeded=True)
-    yield after_death(connection, oversized)
+    yield from after_death(connection, oversized)
 
 
-def after_loss(connection: Connection, steps: Steps, ending: Ending | None) -> Departure:
+def after_loss(connection: Connection, steps: Steps, ending: Ending | None) -> Iterator[Departure]:
     """These jobs left with no result, so whatever waits for them would wait for ever."""
-    orphans = [waiting.job for waiting in _followers(connection, steps)]
+    for orphans in _followers(connection, steps):
+        yield Departure([orphan.job for orphan in orphans], ending, {})
     groups = gathering.lock(connection, {step.group for _, step in steps if step.group})
-    return Departure([*orphans, *(job for job, _ in groups)], ending, {})
+    yield Departure([job for job, _ in groups], ending, {})
 
 
-def after_death(connection: Connection, deaths: Sequence[tuple[Job, Failure]]) -> Departure:
+def after_death(connection: Connection, deaths: Sequence[tuple[Job, Failure]]) -> Iterator[Departure]:
     """Release the errbacks that still wait. All else stays, so that a retry resumes the workflow."""
     causes = {id: death for death in reversed(deaths) for id in workflow.step_in(death[0].meta).errbacks}
-    if not causes:
-        return Departure([], None, {})
-    errbacks = _waiting(connection, dialect_of(connection).among(jobs.c.id, causes))
-    return _release(
-        connection,
-        [(job, step, workflow.input_after_death(step, *causes[job.id])) for job, step, _ in errbacks],
-    )
+    for errbacks in _waiting(connection, jobs.c.id, causes):
+        yield _release(
+            connection,
+            [(job, step, workflow.input_after_death(step, *causes[job.id])) for job, step, _ in errbacks],
+        )
 
 
-def _followers(connection: Connection, steps: Steps) -> list[_Waiting]:
+def _followers(connection: Connection, steps: Steps) -> Iterator[list[_Waiting]]:
     names = [workflow.name_of(job, step) for job, step in steps if step.awaited]
-    return _waiting(connection, dialect_of(connection).among(jobs.c.after_id, names)) if names else []
+    return _waiting(connection, jobs.c.after_id, names)
 
 
-def _waiting(connection: Connection, these: ColumnElement[bool]) -> list[_Waiting]:
-    rows = connection.execute(_WAITING.where(these))
-    return [_Waiting(job := job_from(row), workflow.step_in(job.meta), row.after_id) for row in rows]
+def _waiting(
+    connection: Connection, column: ColumnElement[str], names: Collection[str]
+) -> Iterator[list[_Waiting]]:
+    if not names:
+        return
+    these = dialect_of(connection).among(column, names) & in_state(State.WAITING)
+    for rows in row_locking.lock_in_batches(connection, these, jobs.c.after_id):
+        yield [_Waiting(job := job_from(row), workflow.step_in(job.meta), row.after_id) for row in rows]
 
 
 def _release(connection: Connection, released: Sequence[tuple[Job, Step, str | None]]) -> Departure:

@@ -52,7 +52,7 @@ class Attempts:
         except Exception as error:
             return self._unreadable(job, error)
         try:
-            if self._bare and job.meta is None:
+            if self._bare and not (job.meta and self._hooks.carried):
                 return self._returned(job, self._function(*args, **kwargs))
             outcome: Outcome = self._no_result  # stays if a hook swallows the exception
             with self._surroundings(job):
@@ -82,7 +82,7 @@ class Attempts:
         except Exception as error:
             return self._unreadable(job, error)
         try:
-            if self._bare and job.meta is None:
+            if self._bare and not (job.meta and self._hooks.carried):
                 return self._returned(job, await self._function(*args, **kwargs))
             outcome: Outcome = self._no_result
             with self._surroundings(job):

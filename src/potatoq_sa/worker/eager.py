@@ -109,11 +109,12 @@ class _Run:
                 self._ready.append((self._waiting.pop(step.group), None))
 
     def _record_the_stuck(self) -> None:
-        failures = {new.workflow: failure for new, failure in reversed(self._deaths)}
-        dead = [workflow.step_in(new.meta) for new, _ in self._deaths]
-        failed = Counter(group for step in dead for group in (step.group, *step.within))
+        dead = [(new.workflow, workflow.step_in(new.meta), failure) for new, failure in self._deaths]
+        failed = Counter(group for _, step, _ in dead for group in workflow.places(step))
         for new in self._waiting.values():
-            step, failure = workflow.step_in(new.meta), failures.get(new.workflow)
+            step = workflow.step_in(new.meta)
+            causes = (why for name, own, why in dead if name == new.workflow and workflow.holds_up(own, step))
+            failure = next(causes, None)
             state, done = record.FAILURE if failure else record.PENDING, len(self._gathered.get(new.id, ()))
             counts = Counts(step.size, done, min(failed[new.id], step.size - done))
             self._app.results.keep(

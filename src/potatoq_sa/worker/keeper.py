@@ -54,6 +54,7 @@ class Keeper:
             Passes(
                 Pass("Pruning history", self._prune_history, 5.0),
                 Pass("Pruning", self._prune_leftovers, 30.0, due_at=time.monotonic() + 5),
+                Pass("Pruning subscriptions", self._prune_subscriptions, self._lost_after),
                 Pass("Burying unknown jobs", self._bury_unknown, min(60.0, app.conf.unknown_job_timeout / 2)),
             ),
         ]
@@ -109,10 +110,14 @@ class Keeper:
         self._database.hang_up(after=max(2.0, 3 * self._interval), thread=self._heartbeat.thread.ident)
         self._database.hang_up(after=45.0)
 
-    def _rescue(self) -> float | None:
-        # After an outage every heartbeat is stale. Judge others only once we have been heard for a while.
+    def _may_judge(self) -> bool:
+        """After an outage every heartbeat is stale. Judge others only once we have been heard for a while."""
         now = time.monotonic()
-        if now - self._heard_since < self._lost_after * 2 / 3 or now - self._reported_at > 2 * self._interval:
+        heard_for, silent_for = now - self._heard_since, now - self._reported_at
+        return heard_for >= self._lost_after * 2 / 3 and silent_for <= 2 * self._interval
+
+    def _rescue(self) -> float | None:
+        if not self._may_judge():
             return None
         count, deaths = self._database.autocommit(workers.rescue, self._app.name)
         if count:
@@ -132,6 +137,10 @@ class Keeper:
             pruning.prune_leftovers, self._app.name, self._app.conf.result_expires
         )
         return 0.1 if more else None
+
+    def _prune_subscriptions(self) -> None:
+        if self._may_judge():
+            self._app.events.prune()
 
     def _bury_unknown(self) -> float | None:
         claimant, patience = Claimant(self.identity.id, 1), self._app.conf.unknown_job_timeout

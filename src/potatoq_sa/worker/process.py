@@ -9,6 +9,7 @@ import anyio
 
 from potatoq_sa.model.exceptions import PotatoqError
 from potatoq_sa.model.outcomes import Stop, Succeeded
+from potatoq_sa.model.workflow import is_awaited
 from potatoq_sa.store.settling import Finished
 from potatoq_sa.worker.board import MODE, PULSE, STOPS, Board, Mode
 from potatoq_sa.worker.calls import Calls, keep_doing
@@ -73,6 +74,8 @@ class Process:
         # A retry or a workflow's next step may be due at once.
         if any(job.meta or type(outcome) is not Succeeded for job, outcome in batch):
             self._scout.stir()
+            if any(is_awaited(job.meta) for job, _ in batch):
+                self._scout.expect_steps()
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:

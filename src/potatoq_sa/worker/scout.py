@@ -30,6 +30,7 @@ class Scout:
         self._poll_at = 0.0
         self._survey_at = 0.0
         self._last_cost = 0.0
+        self._listening = False
 
     def stir(self) -> None:
         """After any activity, poll again soon and then less often: most commits of a burst don't notify."""
@@ -37,6 +38,11 @@ class Scout:
         if (soon := time.monotonic() + _FIRST_POLL) < self._poll_at:
             self._poll_at = soon
             self._bell.ring()
+
+    def expect_steps(self) -> None:
+        """This process may have released a workflow's next step. Where no notice says so, try a claim."""
+        if not self._listening:
+            self._streams.expect_all()
 
     def stay_alert(self) -> None:
         """While jobs are being claimed, a pause must take hold promptly even if its notice is missed."""
@@ -76,6 +82,7 @@ class Scout:
             await anyio.sleep_forever()
             return
         try:
+            self._listening = True
             self.stir()
             # A half-open connection is silent for ever, so none is trusted for long.
             with anyio.move_on_after(_RELISTEN):
@@ -89,4 +96,5 @@ class Scout:
                     self.stir()
                     self.on_news()
         finally:
+            self._listening = False
             listener.close()
