@@ -15,7 +15,7 @@ from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.model.job import Ending, Job, NewJob, Stream
 from potatoq_sa.store.dialects.connecting import has_hung_up
 from potatoq_sa.store.dialects.mysql import claiming, connecting, inserting, surveying, tags
-from potatoq_sa.store.dialects.mysql.hints import IN_LIST
+from potatoq_sa.store.dialects.mysql.hints import IN_LIST, UNCOVERED
 from potatoq_sa.store.dialects.portable import COPIED_TO_HISTORY, Dialect
 from potatoq_sa.store.mysql_errors import Code, code_of
 from potatoq_sa.store.tables import jobs, locks
@@ -91,7 +91,10 @@ class MySQL(Dialect):
 
     def among(self, column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
         """The driver spells a tuple much faster than SQLAlchemy expands a list."""
-        return column.operate(IN_LIST, literal(tuple(values), _AsIs())) if values else false()
+        if not values:
+            return false()
+        listed: ColumnElement[bool] = column.operate(IN_LIST, literal(tuple(values), _AsIs()))
+        return and_(listed, UNCOVERED) if column is jobs.c.seq else listed
 
     def committed(self, connection: Connection, these: ColumnElement[bool]) -> ColumnElement[bool]:
         """InnoDB waits for every row that a locking read meets, even one that it then can't see."""

@@ -15,6 +15,9 @@ from potatoq_sa.store.tables import jobs
 
 IN_LIST: operators.custom_op[bool] = operators.custom_op("IN", precedence=5, is_comparison=True)
 
+# Always true. Where a statement needs no column but the key, even a hint doesn't rule out a scan.
+UNCOVERED = jobs.c.losses.is_not(None)
+
 # The first of these columns that a statement pins decides.
 _INDEXES = {
     "seq": "PRIMARY",
