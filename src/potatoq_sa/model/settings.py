@@ -78,12 +78,15 @@ _SYNONYMS = {
 
 
 class Settings:
+    # The values are the instance's own attributes, or monkeypatch and mock couldn't put them back.
+    __slots__ = ("__dict__", "_on_change", "_values")
     _values: dict[str, Any]
     _on_change: Callable[[str], None]
 
     def __init__(self, environment: Mapping[str, str], on_change: Callable[[str], None]) -> None:
-        self.__dict__["_values"] = {name: copy.copy(default) for name, (_, default) in _SETTINGS.items()}
-        self.__dict__["_on_change"] = on_change
+        object.__setattr__(self, "_values", vars(self))
+        object.__setattr__(self, "_on_change", on_change)
+        self._values.update({name: copy.copy(default) for name, (_, default) in _SETTINGS.items()})
         for variable, text in environment.items():
             if variable.startswith(_PREFIX) and text.strip() and not _SERVICE_LINK.search(variable):
                 try:
