@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from unittest.mock import ANY
 
 import pytest
-from sqlalchemy import Column, Integer, MetaData, Table, create_engine, event, insert, make_url, select
+from sqlalchemy import Column, Integer, MetaData, Table, create_engine, insert, make_url, select
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import scoped_session, sessionmaker
 
@@ -42,10 +42,7 @@ def engine_for(app, *, asynchronous=False):
     url = make_url(app.conf.database)
     kind = url.get_backend_name()
     url = url.set(drivername=f"{kind}+{DRIVERS[kind][asynchronous]}")
-    engine = (create_async_engine if asynchronous else create_engine)(url)
-    if kind == "sqlite":  # its driver sends no BEGIN before a savepoint
-        event.listen(getattr(engine, "sync_engine", engine), "begin", lambda c: c.exec_driver_sql("BEGIN"))
-    return engine
+    return (create_async_engine if asynchronous else create_engine)(url)
 
 
 def assert_nothing_was_left(app):

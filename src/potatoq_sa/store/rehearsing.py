@@ -13,6 +13,11 @@ _QUEUED = in_state(State.READY, State.WAITING, State.BEHIND)
 _DEADLINES = (jobs.c.run_at, jobs.c.expires_at, pauses.c.until, starts.c.counts_until)
 
 
+def begin_for_real(connection: Connection) -> None:
+    """SQLite's driver sends no BEGIN before a savepoint, whose RELEASE would then be a COMMIT."""
+    connection.exec_driver_sql("BEGIN")
+
+
 def queued(connection: Connection, app: str) -> list[Job]:
     query = select(*JOB_COLUMNS).where(jobs.c.app.in_([app, NO_APP]), _QUEUED).order_by(jobs.c.seq)
     return [job_from(row) for row in connection.execute(query)]

@@ -29,12 +29,12 @@ def potatoq_app() -> "Potatoq":
 def jobs(potatoq_app: "Potatoq") -> "Iterator[JobsFixture]":
     """Check which jobs are enqueued, and run them inside the test."""
     from potatoq_sa.testing.jobs import JobsFixture
-    from potatoq_sa.testing.transaction import rows_at_release
+    from potatoq_sa.testing.transaction import sqlite_savepoints
 
     # A job that went to a broker, or ran at once, would have no row to look at.
     settings = {name: potatoq_app.conf[name] for name in ("broker", "task_always_eager")}
     in_use = {name: value for name, value in settings.items() if value}
     potatoq_app.conf.update({name: None if name == "broker" else False for name in in_use})
-    with rows_at_release():
+    with sqlite_savepoints():
         yield JobsFixture(potatoq_app)
     potatoq_app.conf.update(in_use)

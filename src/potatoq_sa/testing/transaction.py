@@ -14,7 +14,9 @@ from sqlalchemy.util.concurrency import in_greenlet
 from potatoq_sa import enqueue
 from potatoq_sa.enqueue import activity, sources
 from potatoq_sa.enqueue.connection_hold import ConnectionHold
+from potatoq_sa.enqueue.internals import is_autocommit
 from potatoq_sa.model.exceptions import ConfigurationError
+from potatoq_sa.store import rehearsing
 from potatoq_sa.store.database import Database
 
 T = TypeVar("T")
@@ -64,20 +66,30 @@ class Transaction:
 
 
 @contextmanager
-def rows_at_release() -> Iterator[None]:
-    """On SQLite a savepoint's jobs get their rows late, and the next savepoint would hide them."""
+def sqlite_savepoints() -> Iterator[None]:
+    """Make them behave as on other databases, so that the usual rolled-back fixture leaves nothing."""
+
+    def begin(connection: Connection, *_: object) -> None:
+        if connection.dialect.name == "sqlite" and not (
+            is_autocommit(connection) or activity.sqlite_has_begun(connection)
+        ):
+            with activity.unnoticed(connection):
+                rehearsing.begin_for_real(connection)
 
     def write(connection: Connection, *_: object) -> None:
+        """A savepoint's jobs get their rows late, and the next savepoint would hide them."""
         # `of` would add a listener to a connection in the middle of this very event.
         if connection.dialect.name == "sqlite" and any(
             isinstance(v, ConnectionHold) for v in vars(connection).values()
         ):
             _write_held(connection)
 
+    event.listen(Engine, "savepoint", begin)
     event.listen(Engine, "release_savepoint", write)
     try:
         yield
     finally:
+        event.remove(Engine, "savepoint", begin)
         event.remove(Engine, "release_savepoint", write)
 
 
