@@ -9,11 +9,12 @@ import signal
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psutil
 
+from potatoq_sa import transports
 from potatoq_sa.exceptions import OperationalError
 from tests.apps.ledger import CREATE
 from tests.project import Project, count, sql
@@ -70,6 +71,7 @@ class Chaos:
         self.servers.append(server := self.servers.pop(0))
         self.chance.choice([server.kill, server.stop])()
         server.start()
+        self.done[f"of which {type(server).__name__}"] += 1
 
     def strike(self, pending):
         if not pending:
@@ -95,7 +97,25 @@ def enqueue(tasks, numbers):
     calls = [(n,) for n in numbers]
     tasks.enter.delay_many(calls[0::20])
     tasks.enter_async.delay_many(calls[10::20])
-    tasks.plain.delay_many([call for call in calls if call[0] % 10])
+    tasks.quiet.delay_many(calls[5::10])  # a broker's worker runs these without a row
+    tasks.plain.delay_many([call for call in calls if call[0] % 5])
+
+
+def with_history(jobs):
+    return jobs - len(range(5, jobs, 10))
+
+
+def never_ran(project, jobs):
+    return {n for n in range(jobs) if n % 10} - {note["n"] for note in project.notes("ran")}
+
+
+def has_backlog(app):
+    """RabbitMQ doesn't count the messages that a worker holds."""
+    with (
+        closing(transports.connect(app.conf.broker, app.name)) as transport,
+        closing(transport.receiver(30)) as receiver,
+    ):
+        return receiver.has_backlog(["default"])
 
 
 def run(backend, jobs, seed, rounds):
@@ -118,7 +138,11 @@ def run(backend, jobs, seed, rounds):
             chaos.tend()
             time.sleep(0.5)
             with suppress(OperationalError):
-                return not count(tasks.app) and count(tasks.app, "potatoq_history") >= jobs
+                return not (broker and has_backlog(tasks.app)) and not count(tasks.app) and all_ran()
+
+        def all_ran():
+            history = count(tasks.app, "potatoq_history")
+            return history >= with_history(jobs) and not never_ran(project, jobs)
 
         with suppress(TimeoutError):
             wait_until(finished, timeout=90 + jobs / 1000)
@@ -129,12 +153,13 @@ def check(project, app, jobs, chaos):
     stuck = sql(app, "SELECT state, task, error, count(*) FROM potatoq_jobs GROUP BY state, task, error")
     assert not stuck, f"stuck or dead: {stuck}"
     runs = Counter(note["n"] for note in project.notes("ran"))
-    lost = {n for n in range(jobs) if n % 10} - runs.keys()
+    lost = never_ran(project, jobs)
     assert not lost, f"{len(lost)} jobs were lost"
+    assert not (app.conf.broker and has_backlog(app)), "messages are stuck in the broker"
     effects = sorted(n for (n,) in sql(app, "SELECT n FROM entries"))
     assert effects == list(range(0, jobs, 10)), "a transactional effect is missing or repeated"
     finished = sql(app, "SELECT count(*), count(DISTINCT id) FROM potatoq_history WHERE state = 'succeeded'")
-    assert finished == [(jobs, jobs)], f"history has (rows, ids) = {finished}"
+    assert finished == [(with_history(jobs),) * 2], f"history has (rows, ids) = {finished}"
     half = len(chaos.memory) // 2
     early, late = max(chaos.memory[:half]), max(chaos.memory[half:])
     assert late - early < MEMORY_GROWTH, f"a process grew from {early} to {late} bytes"

@@ -30,6 +30,7 @@ from potatoq_sa.exceptions import (
     WorkerLostError,
 )
 from potatoq_sa.transports.address import Address
+from tests.chaos import has_backlog
 from tests.conftest import skip_if_missing
 from tests.project import ROOT, count, sql, working
 from tests.servers import Redis
@@ -108,20 +109,6 @@ def publish_bare(app, server, *bodies):
         with amqp_channel(server) as channel:
             for body in bodies:
                 channel.basic_publish("", key_of(app), body, pika.BasicProperties(delivery_mode=2), True)
-
-
-@contextmanager
-def receiving(app):
-    with (
-        closing(transports.connect(app.conf.broker, app.name)) as transport,
-        closing(transport.receiver(30)) as receiver,
-    ):
-        yield receiver
-
-
-def has_backlog(app):
-    with receiving(app) as receiver:
-        return receiver.has_backlog(["default"])
 
 
 def forbid_rows(app):
@@ -533,7 +520,9 @@ def test_redis_keeps_only_unsettled_entries_and_a_new_group_starts_at_the_beginn
     task, ran = noting(app)
     publish_bare(app, server, json.dumps({"task": "note", "payload": {"args": [0]}}))
     task.delay_many([(n,) for n in range(1, 10)])
-    with receiving(app) as receiver, redis.Redis.from_url(server.url) as client:
+    transport = transports.connect(app.conf.broker, app.name)
+    with closing(transport), redis.Redis.from_url(server.url) as client:
+        receiver = transport.receiver(lost_after=600)
         receiver.wait(["default"], 0)
         [(held, first, _)] = receiver.receive("default", 1)
         with working(app):

@@ -36,6 +36,11 @@ async def plain(n: int):
         await asyncio.sleep(0.2)
 
 
+@app.task(ignore_result=True)
+async def quiet(n: int):
+    await plain(n)
+
+
 @app.task
 def gated(name):
     note("start", name=name)
