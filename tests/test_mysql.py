@@ -1,6 +1,7 @@
 """Where MySQL and MariaDB differ. These run on MariaDB, or with `--backend=mysql` on MySQL."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
@@ -20,8 +21,9 @@ from potatoq_sa.store import claiming, inserting, keyed, settling
 from potatoq_sa.store.clock import EPOCH
 from potatoq_sa.store.database import Database
 from potatoq_sa.store.tables import jobs
-from tests.project import count, sql, working
+from tests.project import ROOT, count, sql, working
 from tests.servers import Proxy
+from tests.test_docs import blocks
 from tests.waiting import wait_until
 
 pytest_plugins = ["tests.bindings"]
@@ -242,6 +244,15 @@ def test_an_idle_poll_is_two_statements_and_comes_within_100_ms(app):
     assert app.database.dialect.poll_interval < 0.1
 
 
+def test_an_idle_worker_sends_few_statements(app):
+    app.task(name="task")(lambda: None)
+    sent = []
+    event.listen(app.database.engine, "before_cursor_execute", lambda *call: sent.append(time.monotonic()))
+    with working(app):
+        wait_until(lambda: len(sent) > 100)  # the first fifty include starting up
+    assert 50 / (sent[100] - sent[50]) < 40
+
+
 def test_a_survey_finds_streams_that_come_and_go(app):
     every = [
         Stream(owner, queue, task, route, priority)
@@ -393,3 +404,14 @@ def test_an_engine_with_its_own_creator_must_count_matched_rows(app, mysql_famil
 def test_a_url_must_name_a_database():
     with pytest.raises(ConfigurationError, match="names no database"):
         Database("mysql://root@127.0.0.1")
+
+
+@pytest.mark.parametrize("scheme", ["mysql", "mariadb"])
+def test_the_manuals_example_runs(mysql_family_url, monkeypatch, scheme):
+    monkeypatch.setenv("DATABASE_URL", mysql_family_url.replace("mysql+pymysql", scheme))
+    names = {}
+    exec(*blocks(ROOT / "docs/databases.md", "python"), names)
+    with closing(names["app"]) as app:
+        result = app.task(name="double")(lambda number: 2 * number).delay(2)
+        with working(app):
+            assert result.get(timeout=30) == 4

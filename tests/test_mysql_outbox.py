@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import event, insert, make_url, select, text, update
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
+from potatoq_sa.exceptions import ConfigurationError
 from potatoq_sa.store.tables import jobs
 from tests.bindings import Order, on, on_mysql, place_order, strict
 
@@ -25,6 +26,14 @@ def inserts_on(shop):
             seen.append(statement)
 
     return seen
+
+
+@pytest.fixture
+def small_packets(mysql_family):
+    [(before,)] = mysql_family.execute("SELECT @@GLOBAL.max_allowed_packet")
+    mysql_family.execute(f"SET GLOBAL max_allowed_packet = {2**18}")
+    yield
+    mysql_family.execute(f"SET GLOBAL max_allowed_packet = {before}")
 
 
 @on_mysql
@@ -46,17 +55,21 @@ async def test_the_connections_charset_zone_mode_and_database_do_not_matter(open
 
 
 @on_mysql
-async def test_the_outbox_is_split_by_bytes_within_one_commit(shop, queue, mysql_family):
-    [(before,)] = mysql_family.execute("SELECT @@GLOBAL.max_allowed_packet")
-    mysql_family.execute(f"SET GLOBAL max_allowed_packet = {2**18}")
+async def test_the_outbox_is_split_by_bytes_within_one_commit(small_packets, shop, queue):
     inserts, labels = inserts_on(shop), [f"{number}{'🥔' * 20_000}" for number in range(6)]
-    try:
+    async with shop.begin() as session:
+        await place_order(session)
+        queue.task.delay_many([(label,) for label in labels])
+    assert (queue.jobs(), len(inserts)) == (labels, 3)
+
+
+@on_mysql
+async def test_a_job_too_large_for_the_packet_stops_the_commit(small_packets, shop, queue):
+    with pytest.raises(ConfigurationError, match="max_allowed_packet"):
         async with shop.begin() as session:
             await place_order(session)
-            queue.task.delay_many([(label,) for label in labels])
-    finally:
-        mysql_family.execute(f"SET GLOBAL max_allowed_packet = {before}")
-    assert (queue.jobs(), len(inserts)) == (labels, 3)
+            queue.task.delay("x" * 2**18)
+    assert (queue.jobs(), queue.orders()) == ([], [])
 
 
 @on("mysqldb")
