@@ -8,14 +8,19 @@ from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from types import SimpleNamespace
+from typing import Annotated, Any
 from unittest.mock import ANY
 
 import pytest
+from fastapi import Depends, FastAPI
+from fastapi.testclient import TestClient
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import Column, Integer, MetaData, Table, create_engine, insert, make_url, select
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import scoped_session, sessionmaker
 
-from potatoq_sa import bind_session
+from potatoq_sa import bind_session, group
 from potatoq_sa.enqueue.sources import unbind_all
 from potatoq_sa.model.exceptions import ConfigurationError, NotRegistered
 from tests.project import ROOT, count
@@ -267,3 +272,55 @@ def test_the_manuals_examples_pass_and_leave_no_jobs(app, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "5 passed" in done.stdout
     assert (count(app), count(app, "potatoq_history")) == (0, 0)
+
+
+def test_drain_runs_a_workflow_to_its_end(jobs, app, Session, shop):
+    total = app.task(lambda numbers: sum(numbers), name="total")
+
+    with Session.begin():
+        (group(shop.receipt.s(1), shop.receipt.s(2)) | total.s() | shop.receipt.s()).delay()
+
+    jobs.assert_enqueued(total)
+    assert [job.result for job in jobs.drain()] == [1, 2, 3, 3]
+
+
+def test_flask_sqlalchemy_with_its_engine_swapped_for_the_tests_connection(jobs, app, outer):
+    web = Flask(__name__)
+    web.config["SQLALCHEMY_DATABASE_URI"] = outer.engine.url
+    db = SQLAlchemy(web, session_options={"join_transaction_mode": "create_savepoint"})
+    bind_session(db.session)
+    with web.app_context():
+        db.engines[None] = outer
+
+    @app.task
+    def confirm():
+        db.session.execute(insert(orders).values(id=9))
+        db.session.commit()
+        return db.session.scalars(select(orders.c.id).order_by("id")).all()
+
+    @web.post("/<int:order_id>")
+    def order(order_id):
+        db.session.execute(insert(orders).values(id=order_id))
+        confirm.delay()
+        db.session.commit() if order_id else db.session.rollback()
+        return ""
+
+    for order_id in (0, 1):
+        assert web.test_client().post(f"/{order_id}").status_code == 200
+    assert [job.result for job in jobs.drain()] == [[1, 9]]
+
+
+def test_fastapi_with_its_dependency_overridden(jobs, app, outer, shop):
+    Session = bind_session(sessionmaker(outer.engine))
+    api = FastAPI()
+
+    @api.post("/{order_id}")
+    def order(order_id: int, session: Annotated[Any, Depends(lambda: session)]):
+        session.execute(insert(orders).values(id=order_id))
+        shop.receipt.delay(order_id)
+        session.commit() if order_id else session.rollback()
+
+    with Session(bind=outer, join_transaction_mode="create_savepoint") as session, TestClient(api) as client:
+        for order_id in (0, 1):
+            client.post(f"/{order_id}").raise_for_status()
+        assert [job.result for job in jobs.drain()] == [1]

@@ -148,7 +148,8 @@ def _show_banner(app: "Potatoq", launch: Launch, processes: int, health_url: str
         "database": app.database.name,
         "broker": app.conf.broker and Address.parse(app.conf.broker, app.name).name,
         "queues": ", ".join(launch.queues) or "all",
-        "slots": f"{app.conf.worker_concurrency} in each of {processes} processes",
+        "slots": f"{app.conf.worker_concurrency} in "
+        + (f"each of {processes} processes" if processes > 1 else "one process"),
         "health": health_url,
         "tasks": ", ".join(sorted(app.tasks))
         or "none: name their modules in include= or autodiscover_tasks()",
