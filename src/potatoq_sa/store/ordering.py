@@ -22,7 +22,7 @@ def _first_of_key(*conditions: ColumnElement[bool]) -> ScalarSelect[Any]:
     return (
         select(_other.c.seq)
         .where(_other.c.order_key == jobs.c.order_key, *conditions)
-        .order_by(_other.c.state, _other.c.seq)
+        .order_by(_other.c.order_key, _other.c.state, _other.c.seq)  # without the key, MySQL sorts
         .limit(1)
         .scalar_subquery()
     )
