@@ -173,6 +173,8 @@ def load_app(path: str) -> Potatoq:
     loading.search_working_directory()
     found = loading.import_object(path)
     if isinstance(found, ModuleType):
+        if not any(isinstance(value, Potatoq) for value in vars(found).values()):
+            found = loading.import_if_present(f"{found.__name__}.celery") or found  # as Celery's -A does
         apps = {id(value): value for value in vars(found).values() if isinstance(value, Potatoq)}
         if len(apps) != 1:
             raise ConfigurationError(f"{path} has {len(apps)} Potatoq apps. Name one, as in -A module:app.")

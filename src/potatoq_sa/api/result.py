@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 class AsyncResult:
     __slots__ = ("_final", "_kept", "app", "id", "parent")
 
-    def __init__(self, id: str, app: "Potatoq", kept: bool = True) -> None:
+    def __init__(self, id: str, app: "Potatoq | None" = None, kept: bool = True) -> None:
+        if app is None:
+            from potatoq_sa.api.registry import current_app  # which imports this module
+
+            app = current_app()
         self.id = id
         self.app = app
         self.parent: AsyncResult | None = None  # the step before, in the process that sent the workflow

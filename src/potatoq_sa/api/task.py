@@ -122,6 +122,12 @@ class Task(Generic[P, R]):
         """The same, but it takes no result from the step before."""
         return Signature(self, args, kwargs, immutable=True)
 
+    def signature(
+        self, args: Args = None, kwargs: Kwargs = None, *, immutable: bool = False, **options: Any
+    ) -> Signature:
+        """The long form of `s`, which also takes the options of `apply_async`."""
+        return Signature(self, tuple(args or ()), dict(kwargs or {}), immutable=immutable).set(**options)
+
     # Inside the task
 
     @property
