@@ -120,7 +120,9 @@ class Supervisor:
 
     def _announce(self, mode: Mode) -> None:
         running = self.running
-        if mode is Mode.DRAIN:
+        if mode is Mode.DRAIN and not running:
+            log.info("Stopping.")
+        elif mode is Mode.DRAIN:
             timeout = self._app.conf.worker_shutdown_timeout
             log.info(
                 "Stopping. %d running jobs get %g s; signal again to hand them back now.", running, timeout
