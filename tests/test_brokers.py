@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import pika
 import pytest
@@ -40,6 +40,7 @@ from tests.waiting import wait_until
 
 PAGE = ROOT / "docs" / "brokers.md"
 
+pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")  # the bare client's
 only_redis = pytest.mark.parametrize("kind", ["redis"])
 only_rabbitmq = pytest.mark.parametrize("kind", ["rabbitmq"])
 
@@ -404,6 +405,11 @@ def test_a_publish_that_arrives_despite_its_error_runs_once(app):
 def test_workers_and_producers_carry_on_after_the_broker_restarts(app, server):
     app.conf.outbox = False  # so that nothing can go by the table
     task = app.task(lambda n: n, name="echo")
+
+    def sent():
+        with suppress(OperationalError):  # RabbitMQ listens before its queues have recovered
+            return task.delay(3)
+
     with working(app):
         assert task.delay(1).get(30) == 1
         server.kill()
@@ -411,7 +417,7 @@ def test_workers_and_producers_carry_on_after_the_broker_restarts(app, server):
             assert task.apply_async((2,), countdown=0.01).get(30) == 2
         finally:
             server.start()
-        assert task.delay(3).get(60) == 3
+        assert wait_until(sent, timeout=60).get(60) == 3
 
 
 # Without the outbox
