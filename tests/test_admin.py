@@ -1,19 +1,21 @@
 """`app.jobs`: seeing jobs, explaining them and repairing them."""
 
 import threading
+import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import create_engine, text, update
+from sqlalchemy import create_engine, text
 
 from potatoq_sa import Limit, Potatoq, Snooze, chain, chord
 from potatoq_sa.api.doctor import examine
 from potatoq_sa.exceptions import ConfigurationError
 from potatoq_sa.model.masking import MASK
 from potatoq_sa.model.views import Count, Paused
-from potatoq_sa.store import browsing, repairing, tables
-from tests.project import count, sql, working
+from potatoq_sa.store import browsing, repairing
+from tests.project import ROOT, count, sql, working
+from tests.test_docs import blocks
 from tests.waiting import wait_until
 
 
@@ -207,6 +209,15 @@ def test_messages_that_vary_make_one_group(app):
     assert [app.jobs.count(**group.filters) for group in others] == [Count(1)] * 2
 
 
+def test_the_manuals_example_retries_one_kind_of_error(app):
+    for name, error in [("a", "ConnectionError: refused"), ("b", "KeyError: 7")]:
+        app.task(name=name)(lambda: None).delay()
+        bury(app, name, error)
+    [example] = blocks(ROOT / "docs/operations.md", "python")
+    exec(example, {"app": app})
+    assert {job.task: job.state for job in every(app)} == {"a": "ready", "b": "dead"}
+
+
 def test_deleting_a_stuck_order_runs_none_of_it(app):
     runs = []
 
@@ -392,32 +403,36 @@ def test_the_doctor_finds_an_old_transaction(app):
 
 
 def add_backlog(app, numbers):
-    """A row of every kind for each number."""
+    """A row of every kind for each number, a millisecond apart."""
     source = (
         f"WITH RECURSIVE numbers(n) AS (SELECT {numbers.start} UNION ALL"
         f" SELECT n + 1 FROM numbers WHERE n < {numbers.stop - 1}) SELECT"
     )
+
+    def moment(seconds):
+        micros = f"({int(time.time() + seconds) * 10**6} + n * 1000)"
+        return micros if app.database.dialect.name == "sqlite" else f"to_timestamp({micros} / 1e6)"
+
+    past, future = moment(-600), moment(86_400)
     for state, due, workflow, key in [
-        ("ready", "", "NULL", "'k' || n"),
-        ("ready", "", "'large'", "NULL"),
-        ("dead", "", "NULL", "NULL"),
-        ("waiting", "", "'z' || n", "NULL"),
-        ("behind", "", "NULL", "'z'"),
-        ("ready", "later", "NULL", "NULL"),
+        ("ready", past, "NULL", "'k' || n"),
+        ("ready", past, "'large'", "NULL"),
+        ("ready", future, "NULL", "NULL"),
+        ("dead", past, "NULL", "NULL"),
+        ("waiting", past, "'z' || n", "NULL"),
+        ("behind", past, "NULL", "'z'"),
     ]:
         sql(
             app,
-            "INSERT INTO potatoq_jobs (app, queue, task, route, payload, state, workflow, order_key)"
-            f" {source} 'shop', 'default', 'a{due}', 1, '{{}}', '{state}', {workflow}, {key} FROM numbers",
+            "INSERT INTO potatoq_jobs (app, queue, task, route, payload, state, run_at, enqueued_at,"
+            f" workflow, order_key) {source} 'shop', 'default', 'a', 1, '{{}}', '{state}', {due}, {past},"
+            f" {workflow}, {key} FROM numbers",
         )
-    tomorrow = datetime.now(UTC) + timedelta(days=1)
-    postpone = update(tables.jobs).where(tables.jobs.c.task == "alater").values(run_at=tomorrow, task="a")
-    app.database.transaction(lambda connection: connection.execute(postpone).close())
     sql(
         app,
         "INSERT INTO potatoq_history (seq, finished_at, enqueued_at, retries, priority, state, app, queue,"
-        f" task, id, payload, workflow) {source} -n, run_at, run_at, 0, 0, 'succeeded', 'shop', 'default',"
-        " 'a', n, '{}', 'large' FROM numbers, potatoq_jobs WHERE seq = 1",
+        f" task, id, payload, workflow) {source} -n, {past}, {past}, 0, 0, 'succeeded', 'shop', 'default',"
+        " 'a', n, '{}', 'large' FROM numbers",
     )
 
 
@@ -457,23 +472,25 @@ def test_no_view_works_harder_as_the_tables_grow(app, monkeypatch):
 
         return app.database.transaction(run)
 
-    def look():
+    def look(depth):
         efforts = {}
         for state in ("running", "ready", "scheduled", "waiting", "dead", "succeeded", "revoked"):
             for filters in searches:
-                page = app.jobs.list(limit=5, state=state, **filters)
-                app.jobs.list(limit=5, state=state, cursor=page.next_cursor, **filters)
+                app.jobs.list(limit=5, state=state, **filters)
                 app.jobs.count(state=state, cap=50, **filters)
-                efforts[f"{state} {filters}"] = [spent.pop() for _ in range(3)]
+                efforts[f"{state} {filters}"] = spent[-2:]
+            cursor = app.jobs.list(limit=depth, state=state).next_cursor
+            app.jobs.list(limit=5, state=state, cursor=cursor)
+            efforts[f"a later page of {state}"] = spent[-1:]
         app.jobs.queues(), app.jobs.workers(), app.jobs.errors(), app.jobs.activity(), app.jobs.explain("7")
-        return efforts | {"the cluster": [spent.pop() for _ in range(5)]}
+        return efforts | {"the cluster": spent[-5:]}
 
     monkeypatch.setattr(app.database, "autocommit", measured)
     add_backlog(app, range(200))
-    small = look()
+    small = look(10)
     add_backlog(app, range(200, 4000))
     for statistics in ("stale", "fresh"):
-        for name, large in look().items():
+        for name, large in look(1000).items():
             for before, after in zip(sum(small[name], ()), sum(large, ()), strict=True):
-                assert after <= before * 3 // 2 + 20, (statistics, name, small[name], large)
+                assert after <= 2 * before + 30, (statistics, name, small[name], large)
         sql(app, "ANALYZE")

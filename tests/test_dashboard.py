@@ -2,7 +2,7 @@
 
 import re
 import threading
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from html import unescape
 from urllib.parse import urlencode
 
@@ -13,12 +13,13 @@ from flask import Flask, g, redirect
 from sqlalchemy import create_engine
 from sqlalchemy.orm import sessionmaker
 
-from potatoq_sa import Potatoq, bind_session
+from potatoq_sa import Potatoq, bind_session, chain
 from potatoq_sa.dashboard import asgi, basic_auth, blueprint
 from potatoq_sa.dashboard.charts import Chart, round_count, round_seconds
 from potatoq_sa.dashboard.wording import duration
 from potatoq_sa.exceptions import ConfigurationError
-from tests.project import working
+from tests.project import ROOT, working
+from tests.test_docs import blocks
 from tests.waiting import wait_until
 
 pytestmark = pytest.mark.backends("postgres", "sqlite")
@@ -170,6 +171,29 @@ def test_it_mounts_in_fastapi_under_any_prefix(app):
         assert "mail Paused" in words(done)
 
 
+@on_one_backend
+def test_the_manuals_examples_run(app, monkeypatch):
+    monkeypatch.setenv("DASHBOARD_PASSWORD", "secret")
+    names = {"app": app, "__name__": __name__}
+    for example in blocks(ROOT / "docs/dashboard.md", "python"):
+        exec(example, names)
+    flask = names["site"].test_client()
+    assert flask.get("/jobs/").status_code == 401
+    assert "Overview" in words(flask.get("/jobs/", auth=("ops", "secret")))
+    with TestClient(names["api"]) as fastapi:
+        assert fastapi.get("/jobs/").status_code == 401
+        assert "Overview" in words(fastapi.get("/jobs/", auth=("ops", "secret")))
+
+    staffed = names["office"]
+    staffed.secret_key = "for the test"
+    client = staffed.test_client()
+    assert client.get("/jobs/").location == "/login"
+    for role, status in [("customer", 403), ("staff", 200)]:
+        with client.session_transaction() as session:
+            session["role"] = role
+        assert client.get("/jobs/").status_code == status
+
+
 # Looking
 
 
@@ -226,6 +250,30 @@ def test_pages_of_jobs_keep_their_filter_and_miss_none(app, client, fail):
     assert sorted(seen) == sorted(wanted)
 
 
+def test_a_workflow_is_shown_in_the_order_of_its_steps(app, client, fail):
+    first, last = (app.task(name=name)(lambda *given: None) for name in ("first", "last"))
+    result = chain(first.s(), fail.si("stuck"), last.s()).apply_async()
+    with working(app):
+        wait_until(lambda: app.jobs.count(state="dead").value)
+    page = words(client.get(f"/ops/job?id={result.id}"))
+    assert "of its workflow is dead" in page
+    assert re.search("1 dead 1 succeeded 1 waiting .* first Succeeded .* fail .* Dead .* last Waiting", page)
+
+
+def test_a_capped_count_says_so(app, client, fail, monkeypatch):
+    fail.apply_async(["now"], countdown=3600)
+    assert "counting stopped" not in words(client.get("/ops/queues"))
+    monkeypatch.setattr("potatoq_sa.store.overview.CAP", 0)
+    assert re.search(r"0\+ .* counting stopped", words(client.get("/ops/queues")))
+
+
+def test_a_schedule_that_nothing_fires_is_marked(app, client, fail, monkeypatch):
+    app.schedules.set("hourly", fail.s("tick"), 3600)
+    assert "Overdue" not in words(client.get("/ops/schedules"))
+    monkeypatch.setattr("potatoq_sa.dashboard.pages._OVERDUE", timedelta(hours=-2))
+    assert "Overdue" in words(client.get("/ops/schedules"))
+
+
 def test_bad_addresses_get_a_reason(client):
     for page, status, reason in [
         ("jobs?state=asleep", 400, "one of running"),
@@ -258,6 +306,13 @@ def test_an_error_group_is_retried_and_no_other(app, client, fail):
     assert set(states(app).values()) == {"dead"}
     assert "Queued 2 jobs." in words(press(client, question, "Yes, retry"))
     assert states(app) == {**dict.fromkeys(group, "ready"), other: "dead"}
+
+
+def test_a_group_of_varying_messages_is_retried_as_one(app, client, fail):
+    kill(fail, *(f"order {n}" for n in range(5)))
+    page = client.get("/ops/errors")
+    assert "one of 5 ValueError messages" in words(page)
+    assert "Queued 5 jobs." in words(press(client, press(client, page, "Retry…"), "Yes, retry"))
 
 
 def test_deleting_all_spares_jobs_that_died_after_the_question(app, client, fail):

@@ -20,19 +20,29 @@ _AGO = "now() - n * '5 ms'::interval"
 _DEAD = {"state": "'dead'", "error": "'KeyError: ' || n % 50", "run_at": _AGO}
 # Each kind's share of the jobs.
 _KINDS = [
-    (0.6, {"run_at": _AGO}),
+    (0.5, {"run_at": _AGO}),
+    (0.1, {"run_at": _AGO, "workflow": "'large'"}),
     (0.3, {"run_at": "now() + '7 days'"}),
     (0.05, _DEAD),
     (0.025, {"state": "'behind'", "order_key": "md5((n / 100)::text)"}),
     (0.025, {"state": "'waiting'", "workflow": "'workflow-' || n / 100", "pending": "1"}),
 ]
+# Eight processes, each serving five queues.
+_A_DAYS_TALLIES = """
+    INSERT INTO potatoq_tallies (app, minute, queue, process, succeeded, failed, lag)
+    SELECT app, date_trunc('minute', now()) - n / 40 * '1 min'::interval,
+        'queue-' || n % 5, n % 8, 100, 1, 0.5
+    FROM one_job, generate_series(0, 1440 * 40 - 1) AS n
+"""
+_SEARCHES = ("", "task=task-3", "queue=queue-3", "error=nowhere", "since=1h", "workflow=large")
 _PAGES = {
-    "overview": ["/"],
-    "other pages": ["/queues", "/errors", "/workers", "/schedules", "/job?id=0-0", "/job?id=done-0"],
+    "overview": ["/", "/?period=24h"],
+    "other pages": ["/queues", "/errors", "/workers", "/schedules"],
+    "a job": [*(f"/job?id={kind}-0" for kind in range(len(_KINDS))), "/job?id=done-0"],
     "jobs": [
-        f"/jobs?state={state}{search}"
+        f"/jobs?state={state}&{search}"
         for state in ("", "running", "ready", "scheduled", "waiting", "dead", "succeeded", "revoked")
-        for search in ("", "&task=task-3", "&error=nowhere")
+        for search in _SEARCHES
     ],
 }
 
@@ -84,8 +94,11 @@ def _fill(ours: ModuleType) -> None:
     ours.enqueue_many("noop", _SPARE)
     keep_sample("potatoq_jobs", "one_job")
     for kind, (share, changes) in enumerate(_KINDS):
-        rows = round(share * trial.jobs)
+        rows = max(round(share * trial.jobs), 1)
         copy_sample("one_job", "potatoq_jobs", rows, id=f"'{kind}-' || n", **_SPREAD, **changes)
+    sql(_A_DAYS_TALLIES)
+    for number in range(100):
+        ours.app.schedules.set(f"schedule-{number}", ours.noop.s(0), "0 3 * * *")
     sql("VACUUM ANALYZE")
 
 

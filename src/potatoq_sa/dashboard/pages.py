@@ -1,6 +1,6 @@
 """The pages. None of them changes anything."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from flask import request
 
@@ -11,11 +11,12 @@ from potatoq_sa.dashboard.rendering import render
 from potatoq_sa.model import values
 from potatoq_sa.model.exceptions import ConfigurationError, PotatoqError
 from potatoq_sa.model.filters import STATES, UNFINISHED
-from potatoq_sa.model.views import Count
+from potatoq_sa.model.views import Count, JobView
 
 _BARS = 60
 _TOP_ERRORS = 5
 _SCHEDULES = 100  # to a page
+_OVERDUE = timedelta(minutes=1)
 _LIVE_STATES = (*UNFINISHED, "dead")
 
 
@@ -47,9 +48,8 @@ class Pages:
         )
 
     def jobs(self) -> str:
-        given = {
-            name: text for name, text in query.given().items() if text.strip()
-        }  # a form sends its blanks
+        # A form sends its blanks.
+        given = {name: text for name, text in query.given().items() if text.strip()}
         cursor = request.args.get("cursor")
         # The rarer endings are counted only when asked for, since each count searches the history.
         counted = [state for state in STATES if state in (*_LIVE_STATES, "succeeded", given.get("state"))]
@@ -71,7 +71,8 @@ class Pages:
         if job is None:
             return render(self._app, "problem", heading=f"No job {id}", reason=explanation), 404
         workflow = self._jobs.list(workflow=job.workflow) if job.workflow else None
-        return render(self._app, "job", job=job, explanation=explanation, workflow=workflow)
+        steps = sorted(workflow.jobs, key=_turn) if workflow else []
+        return render(self._app, "job", job=job, explanation=explanation, workflow=workflow, steps=steps)
 
     def errors(self) -> str:
         return render(self._app, "errors", errors=self._jobs.errors())
@@ -88,7 +89,12 @@ class Pages:
         after = request.args.get("after")
         found = self._app.schedules.list(_SCHEDULES + 1, after)
         return render(
-            self._app, "schedules", schedules=found[:_SCHEDULES], after=after, more=len(found) > _SCHEDULES
+            self._app,
+            "schedules",
+            schedules=found[:_SCHEDULES],
+            after=after,
+            more=len(found) > _SCHEDULES,
+            overdue=datetime.now(UTC) - _OVERDUE,
         )
 
     def workers(self) -> str:
@@ -101,3 +107,9 @@ class Pages:
 
     def _counts(self, states: tuple[str, ...], given: dict[str, str]) -> dict[str, Count]:
         return {state: self._jobs.count(**query.filters(given | {"state": state})) for state in states}
+
+
+def _turn(step: JobView) -> tuple[int, datetime]:
+    """A workflow's steps in the order in which they ran, and then in which they will."""
+    to_come = {"ready": 1, "scheduled": 1, "waiting": 2}.get(step.state, 0)
+    return to_come, step.at if to_come else step.started_at or step.at

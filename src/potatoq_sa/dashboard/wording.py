@@ -44,6 +44,8 @@ def relative(moment: datetime, now: datetime) -> str:
     seconds = round((moment - now).total_seconds())
     if seconds == 0:
         return "now"
+    if abs(seconds) >= 60:  # a column of ticking seconds is hard to read
+        seconds = int(seconds / 60) * 60
     return f"in {duration(seconds)}" if seconds > 0 else f"{duration(-seconds)} ago"
 
 

@@ -14,6 +14,7 @@ from potatoq_sa.model.claims import Head
 from potatoq_sa.model.filters import FINISHED, STATES, Filter
 from potatoq_sa.model.job import NO_APP, State
 from potatoq_sa.store.claiming import current_time
+from potatoq_sa.store.clock import MICROSECOND
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.tables import history, in_state, jobs, ready_in
 
@@ -115,11 +116,15 @@ class Shelves:
 
     def _shelf(self, name: str, wanted: Filter) -> Shelf:
         time = _TIMES.get(name, jobs.c.run_at)
-        period = [time >= wanted.since] if wanted.since else []
-        period += [time < wanted.until] if wanted.until else []
+        since, until, soon = wanted.since, wanted.until, self.now + MICROSECOND
+        # One bound for each side: given two, SQLite may seek by the looser.
+        if name == "ready":
+            until = min(until or soon, soon)
+        elif name == "scheduled":
+            since = max(since or soon, soon)
+        period = [*([time >= since] if since else []), *([time < until] if until else [])]
         if name == "finished":
             return self._finished(wanted, period)
-        period += {"ready": [time <= self.now], "scheduled": [time > self.now]}.get(name, [])
         errors = _errors(jobs, wanted)
         sieve = [*_equal(jobs, queue=wanted.queue, task=wanted.task), *errors]
         unindexed = [_among_apps(jobs, self._apps), *period, *sieve]
