@@ -12,7 +12,8 @@ from potatoq_sa.transports.rabbitmq import queues as catalogue
 from potatoq_sa.transports.rabbitmq.link import Channel, Link, parameters_of
 from potatoq_sa.transports.seam import Delivery
 
-_STALE = 0.3  # a message goes back once it has waited for one to two of these
+_PERIOD = 0.3  # messages go back once they have waited for one of these,
+_PERIODS_TO_CLEAR = 8  # unless the line is moving fast enough to clear in this many
 _ON_ITS_WAY = 0.25
 _JUST_SENT = 0.005
 _MAX_PREFETCH = 2**16 - 1
@@ -28,6 +29,7 @@ class Line(Channel):
         self._queue = queue
         self._retired = False
         self._window = 0
+        self._taken_lately = 0
         self._arrived: deque[Delivery] = deque()
         self._in_hand: set[int] = set()
         self.tell(lambda: self.raw.add_on_cancel_callback(self._retire))  # the queue was deleted
@@ -45,12 +47,13 @@ class Line(Channel):
     def take(self, most: int) -> list[Delivery]:
         ready = 0 if self._arrived else catalogue.count_ready(self, self._queue)
         if (needed := len(self._in_hand) + most) > self._window:
-            self._widen(min(max(needed - self._window, self._window), _MAX_PREFETCH))
+            self._widen(min(max(needed - self._window, self._window // 4), _MAX_PREFETCH))
         # An empty answer would let jobs of a lower priority overtake these.
         self.link.wait(lambda: self._arrived, _ON_ITS_WAY if ready else _JUST_SENT)
         with self.link.changed:
             count = min(most, len(self._arrived)) if self.usable else 0
             taken = [self._arrived.popleft() for _ in range(count)]
+            self._taken_lately += count
             self._in_hand.update([tag[1] for tag, _, _ in taken])
         return taken
 
@@ -84,10 +87,12 @@ class Line(Channel):
             if self._retired and not self._in_hand:
                 self.raw.close()
                 return
-            if self._retired or (self._arrived and self._arrived[0][0][1] <= old):
+            moving = self._taken_lately * _PERIODS_TO_CLEAR >= len(self._arrived)
+            if self._retired or (not moving and self._arrived[0][0][1] <= old):
                 self._retire()
+            self._taken_lately = 0
             newest = self._arrived[-1][0][1] if self._arrived else 0
-        self.link.loop.call_later(_STALE, partial(self._watch, newest))
+        self.link.loop.call_later(_PERIOD, partial(self._watch, newest))
 
     def _retire(self, _: object = None) -> None:
         """The channel stays open for the messages in hand, since closing it would return those too."""
