@@ -5,16 +5,17 @@ import getpass
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 
+import psutil
 import pytest
 import yaml
 
+from potatoq_sa import Potatoq
 from tests.conftest import skip_if_missing
-from tests.probing import get, status
+from tests.probing import get, scrape, status
 from tests.project import ROOT
 from tests.servers import find_program, free_port
 from tests.test_examples import SHOP, run
@@ -66,6 +67,12 @@ def ready(command, folder, environment, port):
     assert process.returncode == 0
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def test_systemd_accepts_the_unit(example):
     with skip_if_missing():
         program = find_program("systemd-analyze")
@@ -75,13 +82,15 @@ def test_systemd_accepts_the_unit(example):
     assert "shop-worker" not in done.stderr
 
 
-def test_the_units_command_serves_and_stops_cleanly(example, environment, port):
+def test_the_units_command_runs_a_job_and_stops_cleanly(example, environment, port):
     unit = configparser.ConfigParser()
     unit.read(example("shop-worker.service"))
     service = unit["Service"]
 
     with ready(shlex.split(service["ExecStart"]), service["WorkingDirectory"], environment, port):
-        assert 'task="shop.tasks.send_receipt"' in get(port, "/metrics").text
+        with closing(Potatoq("shop", database=environment["DATABASE_URL"])) as app:
+            app.send_task("shop.tasks.nightly_report").get(timeout=60)
+        wait_until(lambda: scrape(port)("potatoq_attempts_total", outcome="succeeded"))
     assert service.getint("TimeoutStopSec") > SHUTDOWN_TIMEOUT
 
 
@@ -93,7 +102,10 @@ def test_supervisor_restarts_a_killed_worker_and_stops_it_warmly(example, enviro
         return re.findall(r"spawned: 'shop-worker' with pid (\d+)", log.read_text())
 
     with ready([sys.executable, "-m", "supervisor.supervisord", "-c", config], tmp_path, environment, port):
-        os.kill(int(spawned()[0]), signal.SIGKILL)
+        killed = psutil.Process(int(spawned()[0]))
+        orphans = killed.children(recursive=True)
+        killed.kill()
+        wait_until(lambda: not any(map(is_alive, orphans)), 60)
         wait_until(lambda: len(spawned()) == 2 and status(port, "/readyz") == 200, 60)
 
     assert "stopped: shop-worker (exit status 0)" in log.read_text()

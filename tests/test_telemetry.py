@@ -22,7 +22,7 @@ def test_metrics_add_up_over_shared_solo_and_replaced_processes(project):
     tasks.quick.delay_many([()] * 12)
     for task in (tasks.solo, tasks.failing, tasks.snoozing):
         task.delay()
-    tasks.quick.apply_async(queue='un"served')
+    tasks.quick.apply_async(queue='un"served', priority=1)  # a priority keeps it from any broker
     flags = ["-Q", "default", "--max-tasks-per-child", "4", "--health-port", str(port)]
     project.start(*flags, processes=2).ready()
 
