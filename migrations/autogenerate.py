@@ -5,7 +5,7 @@ from typing import Any
 
 from alembic.autogenerate import renderers
 from alembic.autogenerate.api import AutogenContext
-from alembic.operations.ops import MigrateOperation, UpgradeOps
+from alembic.operations.ops import MigrateOperation, OpContainer, UpgradeOps
 from alembic.util import to_list
 
 from potatoq_sa.migrations import INCLUDED
@@ -24,11 +24,27 @@ class MoveOp(MigrateOperation):
     def direction(self) -> str:
         return "upgrade" if self.to > self.from_ else "downgrade"
 
-    def reverse(self) -> "MoveOp":
-        return MoveOp(self.to, self.from_, self.schema)
+    def reverse(self) -> "Placeholder":
+        return Placeholder(self)
 
     def to_diff_tuple(self) -> tuple[Any, ...]:
         return (f"{self.direction}_potatoq_sa", self.schema, self.from_, self.to)
+
+
+class Placeholder(OpContainer):
+    """Nothing, until it is reversed. Alembic makes the downgrade by reversing the upgrade, and its order."""
+
+    def __init__(self, move: MoveOp) -> None:
+        super().__init__()
+        self._move = move
+
+    def reverse(self) -> MoveOp:
+        return self._move
+
+
+@renderers.dispatch_for(Placeholder)
+def _render_nothing(context: AutogenContext, placeholder: Placeholder) -> list[str]:
+    return []
 
 
 @renderers.dispatch_for(MoveOp)
@@ -49,8 +65,10 @@ def propose_steps(context: AutogenContext, upgrade_ops: UpgradeOps) -> None:
             if history := context.migration_context.script:
                 step = min(step, pinned_step(history, upgrade_ops.upgrade_token, migration.uses))
             if step < len(STEPS):
-                # Last, so that a downgrade refuses before it has dropped any of the user's tables.
-                upgrade_ops.ops.append(MoveOp(step, len(STEPS), schema))
+                # First in both directions. Where DDL commits as it goes, the user's own couldn't be run
+                # again after our upgrade was interrupted, or our downgrade refused.
+                upgrade_ops.ops.insert(0, MoveOp(step, len(STEPS), schema))
+                upgrade_ops.ops.append(Placeholder(MoveOp(len(STEPS), step, schema)))
 
 
 def hide_our_tables(context: AutogenContext) -> None:
