@@ -18,7 +18,7 @@ from potatoq_sa.cli import main, output
 from tests.project import count, working
 from tests.waiting import wait_until
 
-pytestmark = pytest.mark.backends("sqlite")
+pytestmark = pytest.mark.backends("sqlite", "mariadb", "mysql")
 
 HOSTILE = "[bold red]x[/] [/nothing] :smile: \x1b[2J\x1b]0;title\x07\x9b\r"
 PROGRAMS = {
@@ -143,6 +143,12 @@ def test_schedules_are_listed_and_changed(app, run):
     assert run("schedules", "remove", "nightly") == "Removed the schedule 'nightly'.\n"
     assert "no schedule 'nightly'" in run("schedules", "remove", "nightly", code=1)
     assert "name" in run("schedules", "pause", code=2)
+
+
+def test_a_database_that_cant_be_opened_gets_a_fix(app, run, tmp_path):
+    app.conf.update(database=f"sqlite:///{tmp_path}/nowhere/shop.db")
+    for command in ("status", "doctor"):
+        assert "Check the URL" in run(command, code=1)
 
 
 @pytest.fixture

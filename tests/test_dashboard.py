@@ -22,7 +22,7 @@ from tests.project import ROOT, working
 from tests.test_docs import blocks
 from tests.waiting import wait_until
 
-pytestmark = pytest.mark.backends("postgres", "sqlite")
+pytestmark = pytest.mark.backends("postgres", "sqlite", "mariadb", "mysql")
 on_one_backend = pytest.mark.backends("sqlite")
 
 PAGES = ["", "jobs", "errors", "queues", "schedules", "workers"]

@@ -62,7 +62,7 @@ def survive_chaos(project, start_scheduler):
     return fired
 
 
-@pytest.mark.backends("postgres", "sqlite")
+@pytest.mark.backends("postgres", "sqlite", "mariadb", "mysql")
 def test_five_schedulers_fire_every_tick_once_though_killed_and_frozen(project, start_scheduler):
     fired = survive_chaos(project, start_scheduler)
     project.burst("--no-beat")
@@ -75,7 +75,7 @@ def test_five_schedulers_fire_every_tick_once_through_pgbouncer(project, start_s
     survive_chaos(project, start_scheduler)
 
 
-@pytest.mark.backends("postgres")
+@pytest.mark.backends("postgres", "mariadb", "mysql")
 def test_a_single_instance_is_alone_on_every_machine_until_its_worker_dies(project):
     alone = project.load("ticking", worker_lost_after=3).alone
     first = project.start("--no-beat", "-c", "1")

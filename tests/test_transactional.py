@@ -82,9 +82,10 @@ def test_a_lost_claim_rolls_the_work_back(app, engine):
 @pytest.mark.backends("postgres", "mariadb", "mysql")
 def test_conflicts_and_disconnects_spend_no_retry(app, engine, backend):
     # At REPEATABLE READ, MySQL lets the second update overwrite the first.
-    isolation, hang_up = "SERIALIZABLE", "KILL CONNECTION_ID()"
+    isolation, whoami, hang_up = "SERIALIZABLE", "CONNECTION_ID()", "KILL {}"
     if backend == "postgres":
-        isolation, hang_up = "REPEATABLE READ", "SELECT pg_terminate_backend(pg_backend_pid())"
+        isolation, whoami = "REPEATABLE READ", "pg_backend_pid()"
+        hang_up = "SELECT pg_terminate_backend({}, 30000)"
     bind_session(sessionmaker(engine.execution_options(isolation_level=isolation)))
     sql(app, "INSERT INTO entries VALUES (0)")
     both_have_read, attempts = threading.Barrier(2), []
@@ -96,7 +97,7 @@ def test_conflicts_and_disconnects_spend_no_retry(app, engine, backend):
         if len(attempts) <= 2:
             both_have_read.wait(30)
         elif len(attempts) == 3:
-            session.execute(text(hang_up))
+            sql(app, hang_up.format(session.scalar(text(f"SELECT {whoami}"))))
         session.execute(text("UPDATE entries SET n = :n"), {"n": n + 1})
 
     with working(app):
