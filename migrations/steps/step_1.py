@@ -285,15 +285,16 @@ def _tables(schema: str | None, spelling: _Spelling) -> list[Table]:
     Table(
         "potatoq_schedules",
         metadata,
-        Column("app", short_name, primary_key=True),
-        Column("name", name, primary_key=True),
+        Column("app", short_name, nullable=False),
+        Column("name", name, nullable=False),
         Column("definition", document, nullable=False),
         Column("declared", Boolean, nullable=False),
         Column("paused", Boolean, nullable=False, server_default=false()),
         Column("next_tick", instant),
         Column("last_tick", instant),
         Column("last_job", name),
-        Index("potatoq_schedules_due", "app", "next_tick"),
+        PrimaryKeyConstraint("name", "app"),
+        _partial("schedules_due", "app", "next_tick", where="next_tick IS NOT NULL"),
     )
     Table(
         "potatoq_parts",

@@ -216,15 +216,18 @@ starts = Table(
 schedules = Table(
     "potatoq_schedules",
     metadata,
-    Column("app", _ShortName, primary_key=True),
-    Column("name", _Name, primary_key=True),
+    Column("app", _ShortName, nullable=False),
+    Column("name", _Name, nullable=False),
     Column("definition", _Document, nullable=False),
     Column("declared", Boolean, nullable=False),  # in code, rather than at run time
     Column("paused", Boolean, nullable=False, server_default=false()),
     Column("next_tick", Instant),
     Column("last_tick", Instant),
     Column("last_job", _Name),
-    Index("potatoq_schedules_due", "app", "next_tick"),
+    # Neither offers the planner a walk through all of an app's schedules, when a few are wanted by name.
+    PrimaryKeyConstraint("name", "app"),
+    _partial("schedules_due", "app", "next_tick", where="next_tick IS NOT NULL"),
+    _whole("schedules_due", "app", "next_tick"),
 )
 
 # The results that a group has gathered so far, one row for each settled batch.
