@@ -1,6 +1,7 @@
 """Events reach every subscriber, in this service or another, and only after COMMIT."""
 
 import asyncio
+from contextlib import ExitStack
 from decimal import Decimal
 
 import pytest
@@ -11,6 +12,7 @@ from potatoq_sa import Potatoq, bind_session
 from potatoq_sa.exceptions import ConfigurationError, EncodeError
 from potatoq_sa.model.topics import matches
 from tests.project import count, sql, working
+from tests.waiting import wait_until
 
 
 @pytest.fixture
@@ -102,6 +104,16 @@ def test_a_subscription_lasts_until_the_last_worker_that_declared_it_has_gone(ap
         old.events.prune()
     old.events.prune()
     assert patterns(app) == ["new"]
+
+
+def test_a_running_worker_drops_the_old_releases_subscription_once_that_has_gone(app, service):
+    old, new = service("old"), service("new")
+    new.conf.worker_lost_after = 1
+    with ExitStack() as deploy:
+        with working(old):
+            deploy.enter_context(working(new))
+            assert patterns(app) == ["new", "old"]
+        wait_until(lambda: patterns(app) == ["new"])
 
 
 def test_a_renamed_subscriber_gets_each_event_once(app, service):

@@ -7,14 +7,16 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from msgspec.structs import replace
-from sqlalchemy import event, text
+from sqlalchemy import text
 from sqlalchemy.orm import Session
 
 from potatoq_sa import Potatoq, crontab
 from potatoq_sa.model.exceptions import ConfigurationError, OperationalError
 from potatoq_sa.model.job import Meta
-from potatoq_sa.store import schedules, tables
+from potatoq_sa.model.schedule import Change
+from potatoq_sa.store import schedule_changes, schedules, tables
 from potatoq_sa.worker.beat import Beat
+from tests.effort import rows_read, statements
 from tests.project import count, sql, working
 from tests.waiting import wait_until
 
@@ -259,7 +261,7 @@ def test_changes_follow_the_callers_transaction(app, report, engine):
     assert (app.schedules.list(), count(app, "potatoq_schedules")) == (after, 1)
 
 
-@pytest.mark.backends("postgres")
+@pytest.mark.backends("postgres", "mariadb", "mysql")
 @pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
 def test_changes_never_block_or_abort_their_callers_or_the_scheduler(app, report, engine, isolation):
     app.schedules.set("nightly", report.s(), HOUR)
@@ -285,10 +287,32 @@ def test_many_due_at_once_fire_once_each_and_then_a_pass_is_one_query(app, repor
     with ThreadPoolExecutor() as threads:
         list(threads.map(catch_up, beats))
     assert sql(app, "SELECT count(*), count(DISTINCT payload) FROM potatoq_jobs") == [(1200, 1200)]
-    statements = []
-    event.listen(app.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
-    assert beats[0].fire() > 0
-    assert len(statements) == 1
+    with statements(app) as sent:
+        assert beats[0].fire() > 0
+    assert len(sent) == 1
+
+
+@pytest.mark.backends("postgres", "sqlite")
+@pytest.mark.parametrize("statistics", ["none", "stale", "fresh"])
+def test_a_pass_reads_only_the_schedules_that_are_due(app, report, statistics):
+    app.schedules.set("nightly", report.s(), HOUR)
+    if statistics == "stale":
+        sql(app, "ANALYZE")
+    beat = started(app)
+    for _ in range(3):  # so that its statements are prepared while the table is small
+        let_pass(app, HOUR)
+        catch_up(beat)
+    (entry,) = app.database.autocommit(schedules.named, "shop", ["nightly"]).values()
+    copies = {f"tenant {n}": replace(entry, name=f"tenant {n}") for n in range(5000)}
+    app.database.transaction(schedules.save, "shop", {}, copies)
+    if statistics == "fresh":
+        sql(app, "ANALYZE")
+    assert rows_read(app, schedules.seconds_until_due, "shop", ()) < 20
+    let_pass(app, HOUR, "tenant 7")
+    assert rows_read(app, beat._fire_due) < 500
+    assert count(app, "potatoq_history") == 3
+    pause = Change("pause", "tenant 8")
+    assert rows_read(app, schedule_changes.apply_now, "shop", pause) < 500
 
 
 @on_databases
@@ -302,7 +326,7 @@ def test_a_pass_that_read_a_stale_tick_writes_nothing(app, release):
     assert app.schedules.get("nightly").next_tick
 
 
-@pytest.mark.backends("postgres")
+@pytest.mark.backends("postgres", "mariadb", "mysql")
 def test_another_scheduler_takes_over_from_one_frozen_with_the_lock(app, report, release):
     frozen, thawed = threading.Event(), threading.Event()
     app.schedules.set("nightly", report.s(), HOUR, overlap=True)
@@ -366,6 +390,8 @@ def test_mistakes_are_refused_where_they_are_made(app, report):
         (lambda: app.periodic(report), "needs a schedule"),
         (lambda: app.periodic(60, queue="x")(report), "is a task already"),
         (lambda: app.schedules.set("x", report, 60), "signature"),
+        (lambda: app.schedules.set("x", report.s() | report.s(), 60), "one task's signature"),
+        (lambda: app.schedules.set("x", report.s().link(report.s()), 60), "no link"),
         (lambda: app.schedules.set("", report.s(), 60), "name"),
         (lambda: app.schedules.remove("report"), "declared in code"),
         (lambda: (app.periodic(30)(report), started(app)), "declared twice"),

@@ -104,6 +104,8 @@ def check_results(app, t):
         (chord([t.echo.s(1)], t.tag.s("a") | t.tag.s("b")).delay(), ["b", ["a", [1]]]),
         ((t.echo.s(7) | group(t.limited.s(), t.limited.s())).delay(), [7, 7]),
         (group(t.limited.s(8), t.limited.s(8)).delay(), [8, 8]),
+        ((t.echo.s(1) | group(t.echo.s(), t.echo.si(2), t.echo.si(3), t.echo.s())).delay(), [1, 2, 3, 1]),
+        (group(t.echo.s(1), t.echo.s(2)).apply_async(headers={"position": '"position":-1'}), [1, 2]),
         (empty.delay(), []),
         (chord([], t.tag.s("empty")).delay(), ["empty", []]),
         ((t.echo.s(1) | empty | t.tag.s("empty")).delay(), ["empty", []]),
@@ -140,6 +142,10 @@ def check_failures(app, t):
     dead = result.parent.results[1].id
     wait_until(lambda: len(t.seen) == 2)
     assert sorted(t.seen) == [("body", dead, "ValueError('boom')", True), ("id", dead)]
+
+    t.broken.add("bang")
+    each = group(t.fragile.s(word) | t.echo.s() for word in ("boom", "fine", "bang")).delay()
+    assert [str(value) for value in each.get(30, propagate=False)] == ["boom", "fine", "bang"]
 
     replaced = t.become_fragile.apply_async(link_error=t.record.si("replaced"))
     assert isinstance(replaced.get(30, propagate=False), ValueError)

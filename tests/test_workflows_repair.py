@@ -1,11 +1,14 @@
 """Workflows under rollbacks, deaths, revocation, pruning, repeated delivery and kills."""
 
+import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from sqlalchemy import create_engine
+from sqlalchemy.orm import sessionmaker
 
-from potatoq_sa import GroupResult, chain, chord, group
+from potatoq_sa import GroupResult, bind_session, chain, chord, group
 from potatoq_sa.exceptions import ConfigurationError, EncodeError, TaskRevokedError
 from potatoq_sa.model import workflow
 from potatoq_sa.model.claims import Claimant
@@ -13,6 +16,7 @@ from potatoq_sa.model.outcomes import Succeeded
 from potatoq_sa.store import settling
 from potatoq_sa.store.rows import JOB_COLUMNS, job_from
 from potatoq_sa.store.tables import jobs
+from tests.effort import statements
 from tests.project import count, sql, working
 from tests.test_workflows import declare, settled
 from tests.waiting import wait_until
@@ -50,19 +54,75 @@ def test_a_workflow_is_enqueued_with_its_transaction(app, t):
     engine.dispose()
 
 
-def test_retrying_dead_members_resumes_the_workflow_and_the_errback_runs_once(app, t):
+def test_a_workflow_follows_a_bound_session_and_its_savepoints(app, t):
+    engine = create_engine(app.database.url)
+    sessions = bind_session(sessionmaker(engine))
+    with pytest.raises(ZeroDivisionError), sessions.begin():
+        chord([t.record.si("dropped")], t.record.s()).apply_async(link_error=t.record.s())
+        raise ZeroDivisionError
+    with sessions.begin() as session:
+        savepoint = session.begin_nested()
+        (t.record.si("dropped") | t.record.s()).delay()
+        savepoint.rollback()
+        (t.echo.s("kept") | t.record.s()).delay()
+    engine.dispose()
+    assert count(app) == 2
+    with working(app):
+        settled(app)
+    assert t.seen == [("kept",)]
+
+
+def test_retrying_dead_members_resumes_the_workflow_though_history_was_pruned(app, t):
     header = [t.echo.s(1), t.fragile.s("boom"), t.echo.s("boom") | t.fragile.s() | t.echo.s()]
-    result = chord(header, t.echo.s()).apply_async(link_error=t.record.si("failed"))
+    result = chord(header, t.record.s()).apply_async(link_error=t.record.si("failed"))
+    app.conf.result_expires = 0.1
     with working(app):
         wait_until(lambda: result.parent.counts() == (3, 1, 2) and t.seen)
         assert result.state == "FAILURE"
-        sql(app, "DELETE FROM potatoq_history")  # as pruning would
+        wait_until(lambda: count(app, "potatoq_history") == 0)
         t.broken.clear()
-        sql(app, "UPDATE potatoq_jobs SET state = 'ready' WHERE state = 'dead'")
-        assert result.get(30) == [1, "boom", "boom"]
+        assert app.jobs.retry(state="dead") == 2
         settled(app)
-    assert t.seen == [("failed",)]
+    assert t.seen == [("failed",), ([1, "boom", "boom"],)]
     assert count(app, "potatoq_parts") == 0
+
+
+def test_a_death_fails_only_the_steps_that_depend_on_it(app, t):
+    slow = t.echo.s(1).set(countdown=3600) | group(t.echo.s() | t.echo.s())
+    result = group(slow, t.fragile.s("boom") | group(t.echo.s(), t.echo.s())).delay()
+    with working(app):
+        wait_until(result.failed)
+    healthy, doomed = result.results
+    assert [each.state for each in (healthy, *healthy.results)] == ["PENDING"] * 2
+    assert [each.state for each in (doomed, *doomed.results)] == ["FAILURE"] * 3
+
+
+def test_revoking_a_workflow_that_has_lost_a_member_ends_the_others(app, t):
+    result = chord([t.echo.s(1), t.echo.s(2) | t.echo.s()], t.echo.s()).delay()
+    assert result.parent.results[0].revoke()
+    assert (result.state, count(app)) == ("REVOKED", 2)
+    assert result.revoke()
+    assert (count(app), result.revoke()) == (0, False)
+
+
+def test_a_step_that_is_running_when_its_workflow_is_revoked_cannot_expand(app, t):
+    begun, revoked = threading.Event(), threading.Event()
+
+    @app.task(bind=True)
+    def late(self):
+        begun.set()
+        revoked.wait(60)
+        raise self.replace(t.record.s("replacement"))
+
+    result = chord([late.s()], t.record.s()).delay()
+    with working(app):
+        try:
+            assert begun.wait(30)
+            assert result.revoke()
+        finally:
+            revoked.set()
+        settled(app)
+    assert (result.state, t.seen) == ("REVOKED", [])
 
 
 def test_revoking_a_workflow_leaves_nothing_pending(app, t):
@@ -111,6 +171,24 @@ def test_a_member_that_is_reported_twice_counts_once(app, t):
     assert sql(app, "SELECT state, input FROM potatoq_jobs") == [("ready", "[0,1,2]")]
 
 
+@pytest.mark.backends("postgres", "mariadb", "mysql")
+def test_the_last_two_members_release_the_body_though_neither_sees_the_other_end(app, t):
+    chord([t.echo.s(0), t.echo.s(1)], t.echo.s()).delay()
+    first, second = claim_ready(app, 1)
+    with ThreadPoolExecutor() as threads:
+
+        def overlap(connection):
+            settling.settle(connection, [(first, Succeeded("0"))])
+            with statements(app) as sent:
+                other = threads.submit(succeed, app, (second, "1"))
+                wait_until(lambda: any("pending" in statement for statement, _ in sent))
+            assert not wait([other], timeout=0.1).done
+            return other
+
+        app.database.transaction(overlap).result(30)
+    assert sql(app, "SELECT state, input FROM potatoq_jobs") == [("ready", "[0,1]")]
+
+
 def test_a_repeated_id_does_not_disturb_the_first_jobs_link(app, t):
     for label in ("first", "repeat"):
         t.echo.apply_async((label,), task_id="once", link=t.record.s())
@@ -147,14 +225,18 @@ def test_a_transactional_task_is_a_step_like_any_other_but_cannot_be_replaced(ap
             (double.s(0) | t.echo.s()).delay().get(30)
 
 
-@pytest.mark.backends("postgres")
-def test_a_chords_body_runs_once_after_its_worker_is_killed(project):
+@pytest.mark.parametrize("mishap", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_chords_body_runs_once_though_members_run_twice(project, mishap):
     tasks = project.load("flows", worker_lost_after=2)
     result = (tasks.expand.s(500) | tasks.body.s()).delay()
     victim = project.start()
     project.wait_for("at the gate")
-    victim.kill()
+    # While we hold SQLite's one write lock, the victim can't be frozen with it.
+    project.app.database.transaction(lambda _: victim.signal_all(mishap))
+    project.start()
+    project.wait_for("at the gate", times=2, n=99)
     project.open_gate()
-    project.start(processes=2)
+    victim.signal_all(signal.SIGCONT)
     assert result.get(90) == sum(range(500))
+    settled(project.app)
     assert [note["results"] for note in project.notes("body")] == [list(range(500))]
