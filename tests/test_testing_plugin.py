@@ -26,10 +26,13 @@ from potatoq_sa.model.exceptions import ConfigurationError, NotRegistered
 from tests.project import ROOT, count
 from tests.test_docs import blocks
 
-pytestmark = pytest.mark.backends("postgres", "sqlite")
-
-orders = Table("orders", MetaData(), Column("id", Integer, primary_key=True))
-DRIVERS = {"postgresql": ("psycopg", "asyncpg"), "sqlite": ("pysqlite", "aiosqlite")}
+orders = Table("orders", MetaData(), Column("id", Integer, primary_key=True, autoincrement=False))
+DRIVERS = {
+    "postgresql": ("psycopg", "asyncpg"),
+    "sqlite": ("pysqlite", "aiosqlite"),
+    "mysql": ("pymysql", "aiomysql"),
+    "mariadb": ("pymysql", "aiomysql"),
+}
 
 
 class Declined(Exception):
@@ -109,6 +112,42 @@ def test_a_committed_job_is_shown_while_its_session_reads_on(jobs, Session, shop
         session.execute(select(orders))
         jobs.assert_enqueued(shop.receipt, order_id=1)
     assert len(jobs.drain()) == 1
+
+
+@pytest.mark.parametrize("commits", [False, True])
+def test_the_tests_transaction_may_be_a_sessions_own(jobs, app, shop, commits):
+    engine = engine_for(app)
+    Session = bind_session(sessionmaker(engine))
+
+    @app.task(transactional=True)
+    def confirm(session):
+        shop.receipt.delay(session.scalar(select(orders.c.id)))
+
+    with Session() as session:
+        session.execute(insert(orders).values(id=5))
+        confirm.delay()
+        jobs.assert_enqueued(confirm)
+        assert [job.result for job in jobs.drain()] == [None, 5]
+        shop.receipt.delay(6)
+        jobs.assert_enqueued(shop.receipt, order_id=6)
+        session.commit() if commits else session.rollback()
+    engine.dispose()
+
+    assert [job.result for job in jobs.drain()] == ([6] if commits else [])
+    assert count(app, "orders") == commits
+
+
+def test_drain_leaves_the_tests_session_as_it_was(jobs, app, Session):
+    @app.task(transactional=True)
+    def read(session):
+        return session.scalar(select(orders.c.id))
+
+    with Session() as session:
+        session.execute(insert(orders).values(id=1))
+        read.delay()
+        assert [job.result for job in jobs.drain()] == [1]
+        assert session.scalar(select(orders.c.id)) == 1
+        jobs.assert_none()
 
 
 def test_a_failed_assertion_says_what_is_enqueued(jobs, shop):
@@ -324,3 +363,13 @@ def test_fastapi_with_its_dependency_overridden(jobs, app, outer, shop):
         for order_id in (0, 1):
             client.post(f"/{order_id}").raise_for_status()
         assert [job.result for job in jobs.drain()] == [1]
+
+
+@pytest.mark.backends("sqlite")
+def test_a_job_that_a_broker_would_carry_is_shown(potatoq_app, redis_url, shop, request):
+    potatoq_app.conf.broker = redis_url
+    jobs = request.getfixturevalue("jobs")
+
+    shop.receipt.delay(1)
+
+    assert [job.result for job in jobs.drain()] == [1]
