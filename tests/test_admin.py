@@ -294,6 +294,7 @@ def test_secrets_are_masked_wherever_they_are(app):
     def pair(first, api_key, note): ...
 
     nested = {"deep": [{"Authorization": "hush", 1: "shown"}], "url": "postgresql://u:hush@db/x"}
+    nested["link"] = "https://example.com/reset?page=2&token=hush#top"
     plain = sign_in.delay("ann", "hush", nested, "hush", "hush")
     sign_in.delay(user="ann", password="hush")
     sign_in.delay("ann" * 5000, "hush")
@@ -304,6 +305,7 @@ def test_secrets_are_masked_wherever_they_are(app):
     assert len(listed) == 7
     assert "hush" not in repr([listed, [app.jobs.get(job.id) for job in listed]])
     assert app.jobs.get(plain.id).args[:2] == ["ann", MASK]
+    assert f"page=2&token={MASK}#top" in repr(app.jobs.get(plain.id).args)
     assert "shown" in repr(app.jobs.get(plain.id).args)
 
 
@@ -400,6 +402,30 @@ def test_the_doctor_finds_an_old_transaction(app):
     assert f"pg_terminate_backend({pid})" in fault.fix
     assert "hush" not in repr(findings)
     assert "LISTEN works" in repr(findings)
+
+
+@pytest.mark.backends("postgres")
+def test_behind_a_pooler_the_doctor_says_that_workers_poll(app, settings, pgbouncer):
+    app.task(name="a")(lambda: None).apply_async(countdown=3600)
+    pooled = Potatoq("shop", database=pgbouncer.url_for(settings["database"]))
+    faults = {finding.check: finding.fix for finding in examine(pooled) if finding.fix}
+    assert pooled.jobs.count() == Count(1)
+    pooled.close()
+    assert "not through a pooler" in faults["listen"]
+
+
+@pytest.mark.backends("postgres")
+def test_jobs_put_off_for_ever_are_listed_and_can_be_run(app, monkeypatch):
+    monkeypatch.setattr(repairing, "BATCH", 2)
+    task = app.task(name="a")(lambda: None)
+    parked = ids(task.delay_many([()] * 3))
+    sql(app, "UPDATE potatoq_jobs SET run_at = 'infinity', error = 'KeyError'")
+    soon = task.apply_async(countdown=3600)
+    assert ids(every(app, limit=1)) == [soon.id, *parked]
+    assert ids(every(app, limit=1, error="key")) == parked
+    assert "due at 9999" in app.jobs.explain(parked[0])
+    assert app.jobs.queues()[0].scheduled == Count(4)
+    assert app.jobs.retry(state="scheduled") == 4
 
 
 def add_backlog(app, numbers):

@@ -15,6 +15,8 @@ from potatoq_sa.store import claiming, overview
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
 
+UNREACHABLE_FIX = "Check the URL, and that the server is up."
+
 _LISTEN_PATIENCE = 5.0
 
 
@@ -26,7 +28,7 @@ def examine(app: "Potatoq", *, old_after: float = 300.0) -> list[Finding]:
         fault, _, fix = str(error).rpartition(". Run ")
         return [Finding("schema", f"{fault}.", f"Run {fix}")]
     except OperationalError as error:
-        return [Finding("database", str(error), "Check the URL, and that the server is up.")]
+        return [Finding("database", str(error), UNREACHABLE_FIX)]
     checks = [
         ("queues", _queues, "Every queue with jobs has a worker, and nothing is paused."),
         ("tasks", _tasks, "No job waits for a task that its workers don't know."),
@@ -43,7 +45,7 @@ def examine(app: "Potatoq", *, old_after: float = 300.0) -> list[Finding]:
         try:
             findings += [Finding(name, *fault) for fault in check(app)] or [Finding(name, all_well)]
         except OperationalError as error:
-            findings.append(Finding(name, str(error), "Check the URL, and that the server is up."))
+            findings.append(Finding(name, str(error), UNREACHABLE_FIX))
     return findings
 
 

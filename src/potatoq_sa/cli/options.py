@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from potatoq_sa.api.app import load_app
+from potatoq_sa.api.doctor import UNREACHABLE_FIX
+from potatoq_sa.model.exceptions import OperationalError
 from potatoq_sa.model.filters import STATES
 from potatoq_sa.worker.command import app_option, named_app, short_errors
 
@@ -30,6 +32,8 @@ def with_app(function: Function) -> Function:
             app = load_app(named_app(app_path))
             try:
                 function(app, **options)
+            except OperationalError as error:
+                raise click.ClickException(f"{error}\n{UNREACHABLE_FIX}") from None
             finally:
                 app.close()
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 _UNLIMITED_WIDTH = 10_000
-_LEAST_ROOM = 30  # with less, the last column goes on a line of its own
+_LEAST_ROOM = 24  # with less, the last column goes on a line of its own
 _STATE_STYLES = {
     **dict.fromkeys(("dead", "lost"), "red"),
     **dict.fromkeys(("succeeded", "alive"), "green"),

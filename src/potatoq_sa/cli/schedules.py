@@ -40,13 +40,12 @@ def _list(app: Potatoq, limit: int, after: str | None, as_json: bool) -> None:
         output.say("There are no schedules. One that is declared in code exists once a worker has started.")
     else:
         output.table(
-            ["NAME", "TASK", "SCHEDULE", "ZONE", "NEXT (UTC)", "LAST (UTC)"],
+            ["NAME", "TASK", "SCHEDULE", "NEXT (UTC)", "LAST (UTC)"],
             [
                 (
                     each.name,
                     each.task,
                     each.schedule,
-                    each.timezone,
                     output.state("paused") if each.paused else each.next_tick,
                     each.last_tick,
                 )

@@ -17,6 +17,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
+_URL_PARAMETER = re.compile(r"(?<=[?&])([\w.-]{1,64})=([^\s&#]+)")
 _PREVIEW = 120
 _UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
@@ -70,7 +71,8 @@ def _under(name: str, value: Any) -> Any:
 def _masked(tree: Any) -> Any:
     match tree:
         case str():
-            return _URL_PASSWORD.sub(rf"\1{MASK}@", tree)
+            text = _URL_PASSWORD.sub(rf"\1{MASK}@", tree)
+            return _URL_PARAMETER.sub(lambda found: f"{found[1]}={_under(found[1], found[2])}", text)
         case [str(name), value]:  # a header, or an item of a dict whose keys aren't all text
             return [_masked(name), _under(name, _masked(value))]
         case list():

@@ -4,15 +4,27 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, Subquery, Table, and_, case, func, null, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Subquery,
+    Table,
+    and_,
+    case,
+    func,
+    literal,
+    null,
+    select,
+)
 
 from potatoq_sa.model.filters import Filter
 from potatoq_sa.model.job import NO_APP, Route, State
 from potatoq_sa.model.views import Count
-from potatoq_sa.store.clock import now
+from potatoq_sa.store.clock import Instant, now
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.rows import Row
-from potatoq_sa.store.shelves import SHELF_NAMES, STORED_STATES, Conditions, Key, Shelf, Shelves
+from potatoq_sa.store.shelves import NEVER, SHELF_NAMES, STORED_STATES, Conditions, Key, Shelf, Shelves
 from potatoq_sa.store.tables import history, in_state, jobs, progress, workers
 
 SCAN = 40_000
@@ -31,7 +43,12 @@ _STATE = case(
     (jobs.c.run_at > now(), "scheduled"),
     else_="ready",
 )
-_AT = case((_HELD, jobs.c.started_at), (_BLOCKED, jobs.c.enqueued_at), else_=jobs.c.run_at)
+_AT = case(
+    (_HELD, jobs.c.started_at),
+    (_BLOCKED, jobs.c.enqueued_at),
+    (jobs.c.run_at > NEVER, literal(NEVER, Instant)),
+    else_=jobs.c.run_at,
+)
 
 
 class Place(NamedTuple):

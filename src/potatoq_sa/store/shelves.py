@@ -1,11 +1,25 @@
 """Where the jobs of each state can be read in order from an index, whatever the size of the tables."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, String, Table, false, literal, literal_column, tuple_
+from sqlalchemy import (
+    BindParameter,
+    ColumnElement,
+    Connection,
+    String,
+    Table,
+    TypeDecorator,
+    case,
+    false,
+    func,
+    literal,
+    literal_column,
+    tuple_,
+    type_coerce,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -14,7 +28,7 @@ from potatoq_sa.model.claims import Head
 from potatoq_sa.model.filters import FINISHED, STATES, Filter
 from potatoq_sa.model.job import NO_APP, State
 from potatoq_sa.store.claiming import current_time
-from potatoq_sa.store.clock import MICROSECOND
+from potatoq_sa.store.clock import MICROSECOND, Instant
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.tables import history, in_state, jobs, ready_in
 
@@ -55,6 +69,24 @@ def _compile_error_type(element: error_type, compiler: SQLCompiler, **options: A
     }
     spelling = spellings.get(compiler.dialect.name, "substring_index({0}, ':', 1)")
     return spelling.format(compiler.process(element.clauses, **options))
+
+
+NEVER = datetime(9999, 12, 31, 9, 59, 59, 999_999, UTC)
+"""Stands for PostgreSQL's 'infinity', which people write to put a job off for good. It fits in any zone."""
+
+
+class _Endless(TypeDecorator[datetime]):
+    """A time that may be 'infinity', which Python can't hold."""
+
+    impl = Instant
+    cache_ok = True
+
+    def column_expression(self, column: ColumnElement[datetime]) -> ColumnElement[datetime]:
+        return func.least(column, literal(NEVER, Instant), type_=Instant)
+
+    def bind_expression(self, value: BindParameter[datetime]) -> ColumnElement[datetime]:
+        given = type_coerce(value, Instant)
+        return case((given == NEVER, literal_column("'infinity'")), else_=given)
 
 
 class Shelf(NamedTuple):
@@ -128,7 +160,8 @@ class Shelves:
         errors = _errors(jobs, wanted)
         sieve = [*_equal(jobs, queue=wanted.queue, task=wanted.task), *errors]
         unindexed = [_among_apps(jobs, self._apps), *period, *sieve]
-        states, order = STORED_STATES[name], (time, jobs.c.seq)
+        states = STORED_STATES[name]
+        order: tuple[ColumnElement[Any], ColumnElement[int]] = (time, jobs.c.seq)
         if wanted.workflow:
             # With `=`, the planner might prefer that state's own index.
             ranges = [
@@ -149,6 +182,8 @@ class Shelves:
                 return Shelf(name, jobs, order, ranges, sieve, newest_first=True)
             case _:
                 ranges = [[ready_in(head.stream), *period] for head in self._streams(name, wanted)]
+                if name == "scheduled" and self._connection.dialect.name == "postgresql":
+                    order = (type_coerce(time, _Endless()), jobs.c.seq)
                 return Shelf(name, jobs, order, ranges, errors)
 
     def _finished(self, wanted: Filter, period: Conditions) -> Shelf:
