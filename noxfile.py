@@ -71,6 +71,8 @@ def bench(session):
 
 
 def _install(session, *groups, also=()):
+    # Tests start hundreds of processes, and without bytecode each spends seconds compiling its imports.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     if os.environ.get("CI") == "true":
         groups = (*groups, "compiled")
     requirements = nox.project.dependency_groups(PROJECT, *groups)

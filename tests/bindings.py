@@ -1,4 +1,4 @@
-"""A shop with orders and a queue, on every driver. `bind_session` is process-wide, so tests undo it.
+"""A shop with orders and a queue, on every driver.
 
 PYTEST_DONT_REWRITE: test modules import this before pytest loads it as a plugin.
 """
@@ -12,7 +12,6 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
 from potatoq_sa import Potatoq, bind_session
-from potatoq_sa.enqueue import recent, sources
 
 POSTGRES_DRIVERS = ["psycopg", "psycopg2", "psycopg_async", "asyncpg"]
 SQLITE_DRIVERS = ["pysqlite", "aiosqlite"]
@@ -178,13 +177,6 @@ class Declined(Exception):
 
 
 @pytest.fixture
-def unbind():
-    yield
-    sources.unbind_all()
-    recent.references.set(())
-
-
-@pytest.fixture
 def anyio_backend():
     return "asyncio"
 
@@ -207,7 +199,7 @@ def server_of(driver):
 
 
 @pytest.fixture
-def queue(request, driver, unbind):
+def queue(request, driver):
     if driver in SQLITE_DRIVERS:
         with migrated_queue(request.getfixturevalue("sqlite_url")) as queue:
             yield queue

@@ -6,9 +6,18 @@ from contextlib import contextmanager
 
 import pytest
 
+from potatoq_sa.enqueue import recent, sources
 from tests.servers import MariaDB, MissingProgram, MySQL, PgBouncer, Postgres, RabbitMQ, Redis
 
 pytest_plugins = ["tests.project"]
+
+
+@pytest.fixture(autouse=True)
+def _unbind():
+    """`bind_session` is process-wide, so one test's sessions must not serve the next one's jobs."""
+    yield
+    sources.unbind_all()
+    recent.references.set(())
 
 
 @contextmanager

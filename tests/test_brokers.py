@@ -412,6 +412,7 @@ def test_workers_and_producers_carry_on_after_the_broker_restarts(app, server):
 
     with working(app):
         assert task.delay(1).get(30) == 1
+        time.sleep(2)  # RabbitMQ can't recover a queue that it made just before it crashed
         server.kill()
         try:
             assert task.apply_async((2,), countdown=0.01).get(30) == 2
@@ -576,10 +577,9 @@ def test_a_deleted_queue_is_declared_again(app, server):
     app.conf.outbox = False
     task = app.task(lambda n: n, name="echo")
     with working(app), amqp_channel(server) as channel:
-        for n in range(2):
+        for n in range(5):
             assert task.delay(n).get(30) == n
             channel.queue_delete(key_of(app))
-        assert task.delay(2).get(30) == 2
 
 
 @only_rabbitmq

@@ -21,7 +21,6 @@ from potatoq_sa.worker.cpus import available_cpus
 from tests.project import ROOT
 
 pytest_plugins = ["tests.bindings"]
-pytestmark = pytest.mark.usefixtures("unbind")
 
 
 def noop():

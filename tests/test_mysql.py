@@ -217,7 +217,7 @@ def test_jobs_and_results_are_split_to_fit_the_packet(set_globally, request):
             too_large_together.get(timeout=30)
 
 
-def test_a_transactional_result_survives_the_applications_charset(app, mysql_family_url, unbind):
+def test_a_transactional_result_survives_the_applications_charset(app, mysql_family_url):
     bind_session(sessionmaker(create_engine(f"{mysql_family_url}?charset=latin1", poolclass=NullPool)))
     result = app.task(name="potato", transactional=True)(lambda session: "🥔 é").delay()
     with working(app):

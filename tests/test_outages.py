@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,7 @@ def test_after_a_restart_living_workers_keep_their_jobs_and_settle_them(project,
     with pytest.raises(OperationalError, match="failed"):
         tasks.gated.delay("refused")
     workers[1].signal(signal.SIGSTOP)
+    time.sleep(1)  # more than two heartbeats, which is how a worker knows an outage
     own_server.start()
     # Every heartbeat is stale, and one worker reports well before the other.
     sql(tasks.app, "UPDATE potatoq_workers SET lost_at = now() - interval '1' hour")

@@ -27,7 +27,11 @@ def test_metrics_add_up_over_shared_solo_and_replaced_processes(project):
     project.start(*flags, processes=2).ready()
 
     wait_until(lambda: scrape(port)(f"{DURATION}_count") == 16)
-    wait_until(lambda: scrape(port)("potatoq_queue_jobs", queue="default", state="running") == 0)
+    # The queues' figures are kept for a moment, so an earlier reading may still be served.
+    unfinished = ("ready", "running")
+    wait_until(
+        lambda: not any(scrape(port)("potatoq_queue_jobs", queue="default", state=s) for s in unfinished)
+    )
     value = scrape(port)
 
     assert len({note["pid"] for note in project.notes("quick")}) > 2

@@ -21,7 +21,6 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import scoped_session, sessionmaker
 
 from potatoq_sa import bind_session, group
-from potatoq_sa.enqueue.sources import unbind_all
 from potatoq_sa.model.exceptions import ConfigurationError, NotRegistered
 from tests.project import ROOT, count
 from tests.test_docs import blocks
@@ -42,8 +41,7 @@ class Declined(Exception):
 @pytest.fixture
 def potatoq_app(app):
     app.database.transaction(orders.create)
-    yield app
-    unbind_all()
+    return app
 
 
 def engine_for(app, *, asynchronous=False):

@@ -16,7 +16,6 @@ from tests.project import count, sql, working
 from tests.waiting import wait_until
 
 pytest_plugins = ["tests.bindings"]
-pytestmark = pytest.mark.usefixtures("unbind")
 
 
 def entries(app):

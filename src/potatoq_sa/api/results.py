@@ -94,6 +94,8 @@ class Results:
                 if id in found and found[id].ready:
                     with suppress(InvalidStateError):
                         future.set_result(found[id])
+            if all(future.done() for future in waiting):
+                continue  # a caller who reads finished results in turn must not wait between them
             # A stream of newcomers must not keep a connection busy.
             time.sleep(min(max(4 * (time.monotonic() - started), _FIRST_PAUSE), 1.0))
             pause = _FIRST_PAUSE if self._newcomer.wait(pause) else min(pause * 1.5, _LONGEST_PAUSE)

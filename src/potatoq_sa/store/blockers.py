@@ -24,7 +24,8 @@ def ahead_in_order(connection: Connection, order_key: str, seq: int) -> Row | No
 
 def members_awaited(connection: Connection, group_id: str) -> int | None:
     """None unless that job gathers a group."""
-    return connection.scalar(select(func.max(jobs.c.pending)).where(jobs.c.id == group_id))
+    pending: int | None = connection.scalar(select(func.max(jobs.c.pending)).where(jobs.c.id == group_id))
+    return pending
 
 
 def running_under(connection: Connection, concurrency_key: str) -> int:

@@ -114,7 +114,7 @@ def scan(connection: Connection, shelf: Shelf, after: Key | None, limit: int) ->
     return sorted(found, reverse=shelf.newest_first)[:limit], horizon
 
 
-def _window(shelf: Shelf, keys: Select[Any], rows: int) -> Subquery:
+def _window(shelf: Shelf, keys: Select[Any, Any], rows: int) -> Subquery:
     """A range's share of `rows`, with `hit` set on the matches. A LIMIT bounds it, whatever the plan."""
     hit = case((and_(*shelf.sieve), 1), else_=0)
     return keys.add_columns(hit.label("hit")).limit(_share(shelf, rows)).subquery()

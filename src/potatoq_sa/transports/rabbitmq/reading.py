@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,8 @@ _MAX_PREFETCH = 2**16 - 1
 class Line(Channel):
     """The messages of one queue. With a channel to themselves, one frame acknowledges many."""
 
-    def __init__(self, link: Link, queue: str) -> None:
+    def __init__(self, link: Link, queue: str, *, probe: bool) -> None:
+        """With `probe` it subscribes at once, so that a broker that refuses to deliver says why."""
         if catalogue.look_up(link, queue) is None:
             catalogue.declare(link.address, queue)
         super().__init__(link)
@@ -32,12 +33,18 @@ class Line(Channel):
         self._taken_lately = 0
         self._arrived: deque[Delivery] = deque()
         self._in_hand: set[int] = set()
-        self.tell(lambda: self.raw.add_on_cancel_callback(self._retire))  # the queue was deleted
+        self.tell(lambda: self.raw.add_on_cancel_callback(self.retire))  # the queue was deleted
         self.tell(partial(self._watch, 0))
+        if probe:
+            self._widen(1)
 
     @property
     def usable(self) -> bool:
         return not (self._retired or self.ended)
+
+    @property
+    def refused(self) -> bool:
+        return bool(self.ended) and not self._retired
 
     @property
     def stocked(self) -> bool:
@@ -89,13 +96,13 @@ class Line(Channel):
                 return
             moving = self._taken_lately * _PERIODS_TO_CLEAR >= len(self._arrived)
             if self._retired or (not moving and self._arrived[0][0][1] <= old):
-                self._retire()
+                self.retire()
             self._taken_lately = 0
             newest = self._arrived[-1][0][1] if self._arrived else 0
         self.link.loop.call_later(_PERIOD, partial(self._watch, newest))
 
-    def _retire(self, _: object = None) -> None:
-        """The channel stays open for the messages in hand, since closing it would return those too."""
+    def retire(self, _: object = None) -> None:
+        """Runs on the link's thread. The channel stays open for the messages in hand, or they'd go back too."""
         with self.link.changed:
             self._retired = True
             for consumer in self.raw.consumer_tags:
@@ -106,8 +113,9 @@ class Line(Channel):
 
 
 class Directory(Channel):
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, on_declared: Callable[[str], None]) -> None:
         super().__init__(link)
+        self._on_declared = on_declared
         self.names: frozenset[str] = frozenset()
         name = catalogue.declare_directory(self)
         self.ask("basic_qos", prefetch_count=1000)
@@ -115,7 +123,8 @@ class Directory(Channel):
         link.wait(lambda: self.names, _ON_ITS_WAY)
 
     def _on_name(self, _: object, method: Any, __: object, body: bytes) -> None:
-        self.names |= {body.decode(errors="replace")}
+        self.names |= {name := body.decode(errors="replace")}
+        self._on_declared(name)
         self.raw.basic_ack(method.delivery_tag)
         self.link.notify()
 
@@ -133,14 +142,15 @@ class Reader:
     def queues(self) -> Collection[str]:
         link = self._connected()
         if self._directory is None or self._directory.ended:
-            self._directory = Directory(link)
+            self._directory = Directory(link, self._renew)
         return self._directory.names
 
     def wait(self, queues: Collection[str], seconds: float) -> Collection[str]:
         link = self._connected()
+        self.queues()  # to hear of those that are declared again
         for queue in queues:
-            if queue not in self._lines or not self._lines[queue].usable:
-                self._lines[queue] = Line(link, queue)
+            if (old := self._lines.get(queue)) is None or not old.usable:
+                self._lines[queue] = Line(link, queue, probe=bool(old and old.refused))
         lines = {queue: self._lines[queue] for queue in queues}
         link.wait(lambda: any(line.stocked or not line.usable for line in lines.values()), seconds)
         return [queue for queue, line in lines.items() if line.stocked]
@@ -166,6 +176,11 @@ class Reader:
     def close(self) -> None:
         if self._link:
             self._link.close()
+
+    def _renew(self, queue: str) -> None:
+        """If a deleted queue returns at once, RabbitMQ keeps its consumers, but passes nothing on to them."""
+        if line := self._lines.get(queue):
+            line.tell(line.retire)
 
     def _connected(self) -> Link:
         with self._lock:
