@@ -1,8 +1,11 @@
 """What the database was asked and what that took, counted rather than timed."""
 
 from contextlib import contextmanager
+from unittest.mock import patch
 
 from sqlalchemy import event
+
+from potatoq_sa.store.dialects.postgresql import direct
 
 _ROWS_READ = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^potatoq'"
 _INSTRUCTIONS_FOR_A_ROW = 10  # about the least that SQLite spends on passing over one
@@ -16,9 +19,16 @@ def statements(app):
     def note(connection, cursor, statement, parameters, context, many):
         sent.append((statement, parameters))
 
+    def note_direct(statement, connection, values):
+        if connection.engine is app.database.engine:
+            sent.append((statement.raw.decode(), values))
+        return send_direct(statement, connection, values)
+
+    send_direct = direct.Statement.rows
     event.listen(app.database.engine, "before_cursor_execute", note)
     try:
-        yield sent
+        with patch.object(direct.Statement, "rows", note_direct):
+            yield sent
     finally:
         event.remove(app.database.engine, "before_cursor_execute", note)
 

@@ -3,13 +3,14 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import create_engine, event
+from sqlalchemy import create_engine
 
 from potatoq_sa import Limit
 from potatoq_sa.model.claims import Claimant, Order, Position
 from potatoq_sa.model.outcomes import Succeeded
 from potatoq_sa.store import claiming, keyed, settling
 from potatoq_sa.store.clock import EPOCH
+from tests.effort import statements
 from tests.project import count, sql, working
 from tests.waiting import wait_until
 
@@ -128,10 +129,9 @@ def test_a_job_put_off_for_ever_disturbs_no_other(app, task):
 @postgres_only
 def test_a_batch_is_one_statement_to_claim_and_one_to_settle(app, task):
     task.delay_many([()] * 500)
-    statements = []
-    event.listen(app.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
-    assert app.database.autocommit(drain(app, task, 500))[0] == 500
-    assert len(statements) == 2
+    with statements(app) as sent:
+        assert app.database.autocommit(drain(app, task, 500))[0] == 500
+    assert len(sent) == 2
 
 
 @pytest.mark.backends("postgres", "sqlite", "mariadb", "mysql")

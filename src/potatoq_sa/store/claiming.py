@@ -19,9 +19,10 @@ class Survey(NamedTuple):
     paused: dict[Pause, float]
 
 
-def survey(connection: Connection, app: str, with_heads: bool = True) -> Survey:
+def survey(connection: Connection, app: str, with_heads: bool = True, maybe_paused: bool = True) -> Survey:
+    """A caller that knows of no pause, and would have heard of one, is told of none while no job waits."""
     heads = dialect_of(connection).heads(connection, [app, NO_APP]) if with_heads else None
-    return Survey(heads, pauses.in_force(connection, app))
+    return Survey(heads, pauses.in_force(connection, app) if maybe_paused or heads != [] else {})
 
 
 def claim(connection: Connection, claimant: Claimant, orders: Sequence[Order]) -> Receipt:

@@ -1,5 +1,6 @@
 """Between rows of the jobs table and the model's values."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -30,7 +31,7 @@ LIGHT_JOB_COLUMNS = tuple(
 """The same without the arguments, for jobs that are only to be moved."""
 
 
-def stream_from(row: Row) -> Stream:
+def stream_from(row: Sequence[Any]) -> Stream:
     """From a row that begins with `STREAM_COLUMNS`."""
     app, queue, task, route, priority = row[:5]
     return Stream(app, queue, task, Route(route), priority)

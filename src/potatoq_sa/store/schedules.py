@@ -25,6 +25,13 @@ REQUEST_PREFIX = "\x7f"
 # Not BETWEEN, where PostgreSQL refuses the COLLATE that SQLAlchemy 2.1 puts on a parameter.
 IS_REQUEST = (schedules.c.name >= REQUEST_PREFIX) & (schedules.c.name <= f"{REQUEST_PREFIX}~")
 
+_NEXT_DUE = (
+    select(schedules.c.next_tick, now().label("now"))
+    .where(schedules.c.app == bindparam("app"), schedules.c.next_tick.is_not(None))
+    .order_by(schedules.c.next_tick)
+    .limit(1)
+)
+
 _COMPARE_AND_SET = update(schedules).where(
     schedules.c.app == bindparam("of_app"),
     schedules.c.name == bindparam("of_name"),
@@ -48,12 +55,8 @@ def lock(connection: Connection, app: str, *, wait: bool = True) -> bool:
 
 def seconds_until_due(connection: Connection, app: str, ignored: Collection[str]) -> float | None:
     """All that an idle pass asks: one probe of the due index."""
-    row = connection.execute(
-        select(schedules.c.next_tick, now().label("now"))
-        .where(schedules.c.app == app, schedules.c.next_tick.is_not(None), *_except(connection, ignored))
-        .order_by(schedules.c.next_tick)
-        .limit(1)
-    ).first()
+    query = _NEXT_DUE.where(*_except(connection, ignored)) if ignored else _NEXT_DUE
+    row = connection.execute(query, {"app": app}).first()
     return None if row is None else float((row.next_tick - row.now).total_seconds())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, Float, bindparam, insert, select, update
 
 from potatoq_sa.model.job import Job
 from potatoq_sa.model.outcomes import after_loss
@@ -15,6 +15,12 @@ from potatoq_sa.store.settling import Death, Finished, settle
 from potatoq_sa.store.tables import jobs, workers
 
 _BATCH = 2000
+
+# Built once, since they are most of what an idle worker does.
+_BEAT = {"seen_at": now(), "lost_at": from_now(bindparam("lost_after", type_=Float)), "stopped": False}
+_REPORT = update(workers).where(workers.c.id == bindparam("worker")).values(_BEAT)
+# Workers that signed off count too: a claim that was on its way may have landed afterwards.
+_SILENT = select(workers.c.id).where(workers.c.app == bindparam("app"), workers.c.lost_at < now())
 
 
 class Identity(NamedTuple):
@@ -33,10 +39,10 @@ class Holding(NamedTuple):
 
 
 def report(connection: Connection, worker: Identity, lost_after: float) -> None:
-    beat = {"seen_at": now(), "lost_at": from_now(lost_after), "stopped": False}
-    if not connection.execute(update(workers).where(workers.c.id == worker.id).values(beat)).rowcount:
+    if not connection.execute(_REPORT, {"worker": worker.id, "lost_after": float(lost_after)}).rowcount:
         lists = {name: msgspec.json.encode(getattr(worker, name)).decode() for name in ("queues", "tasks")}
-        connection.execute(insert(workers).values({**worker._asdict(), **lists, **beat, "started_at": now()}))
+        row = {**worker._asdict(), **lists, **_BEAT, "started_at": now()}
+        connection.execute(insert(workers).values(row), {"lost_after": float(lost_after)})
 
 
 def sign_off(connection: Connection, worker_id: int) -> None:
@@ -70,16 +76,14 @@ def any_running(connection: Connection, app: str, queues: Sequence[str]) -> bool
 
 def rescue(connection: Connection, app: str) -> tuple[int, list[Death]]:
     """Return one batch of lost workers' jobs. Gives their number, and those that died of it."""
-    # Workers that signed off count too: a claim that was on its way may have landed afterwards.
-    silent = select(workers.c.id).where(workers.c.app == app, workers.c.lost_at < now())
-    if not (suspects := list(connection.scalars(silent))):
+    if not (suspects := list(connection.scalars(_SILENT, {"app": app}))):
         return 0, []
     dialect = dialect_of(connection)
     if connection.scalar(select(jobs.c.seq).where(dialect.among(jobs.c.worker, suspects)).limit(1)) is None:
         return 0, []
     dialect.begin(connection)
     # Locked, so that a worker can't report between our reading its silence and acting on it.
-    lost = list(connection.scalars(silent.with_for_update(skip_locked=True)))
+    lost = list(connection.scalars(_SILENT.with_for_update(skip_locked=True), {"app": app}))
     rows = connection.execute(
         select(*LIGHT_JOB_COLUMNS).where(dialect.among(jobs.c.worker, lost)).limit(_BATCH)
     )

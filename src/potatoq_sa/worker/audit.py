@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _RECALL_AFTER = 0.9
 _WATCH_AFTER_CLAIM = 5.0  # a claim that was on its way when its process died may still land
 _QUIET_INTERVAL = 15.0
+_IDLE_TICK = 1.0
 _BATCH = 500
 
 
@@ -60,6 +61,8 @@ class Audit:
                 self._ran_at = started
                 for number in departed:
                     del self._departed[number]
+            if started > self._watch_until and not self._first_seen:
+                return _IDLE_TICK
             # Beside a long open transaction the query slows down, and mustn't take over the database.
             return min(max(0.5, 10 * (time.monotonic() - started)), 30.0)
 

@@ -53,7 +53,7 @@ class Keeper:
             Passes(Pass("Watching for silence", self._hang_up, 1.0)),
             Passes(
                 Pass("Pruning history", self._prune_history, 5.0),
-                Pass("Pruning", self._prune_leftovers, 30.0, due_at=time.monotonic() + 5),
+                Pass("Pruning", self._prune_leftovers, 60.0, due_at=time.monotonic() + 5),
                 Pass("Pruning subscriptions", self._prune_subscriptions, self._lost_after),
                 Pass("Burying unknown jobs", self._bury_unknown, min(60.0, app.conf.unknown_job_timeout / 2)),
             ),
@@ -130,7 +130,7 @@ class Keeper:
             return None
         edge = self._database.transaction(pruning.prune_history, self._app.name, keep, self._pruned_to)
         self._pruned_to = edge or EPOCH
-        return 0.0 if edge else min(5.0, keep)
+        return 0.0 if edge else min(30.0, keep / 4)
 
     def _prune_leftovers(self) -> float | None:
         more = self._database.transaction(

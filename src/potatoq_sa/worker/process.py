@@ -11,8 +11,8 @@ from potatoq_sa.model.exceptions import PotatoqError
 from potatoq_sa.model.outcomes import Stop, Succeeded
 from potatoq_sa.model.workflow import is_awaited
 from potatoq_sa.store.settling import Finished
-from potatoq_sa.worker.board import MODE, PULSE, STOPS, Board, Mode
-from potatoq_sa.worker.calls import Calls, keep_doing
+from potatoq_sa.worker.board import MODE, PULSE, SECOND, STOPS, Board, Mode
+from potatoq_sa.worker.calls import Bell, Calls, keep_doing
 from potatoq_sa.worker.consumer import Consumer
 from potatoq_sa.worker.feeder import Feeder
 from potatoq_sa.worker.lifetime import Lifetime
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
 
 _TICK = 0.1
+_DOZE = 0.8
+_DOZE_AFTER = 2 * SECOND
 _TALLY_SECONDS = 5.0
 _LAST_WORDS = 0.5
 _LAST_ACKNOWLEDGEMENTS = 5.0
@@ -41,12 +43,21 @@ class Process:
         conf, plans = app.conf, app.tasks.plans()
         interval = conf.worker_poll_interval or app.database.dialect.poll_interval
         self._board = board
+        self._progress = app.progress
         self._solos = solos
+        self._roused = Bell()
         self._calls = Calls(app.database)
         self._lifetime = Lifetime(conf if solos else None)
         self._streams = Streams(app.name, plans, queues)
         self._slots = Slots(plans, board, solos, self._slots_changed)
-        self._scout = Scout(app.name, self._calls, self._streams, interval, lambda: self._feeder.bell.ring())
+        self._scout = Scout(
+            app.name,
+            self._calls,
+            self._streams,
+            interval,
+            lambda: self._feeder.bell.ring(),
+            brokered=bool(conf.broker),
+        )
         self._consumer = (
             Consumer(app, worker, queues, board, self._calls, self._streams, self._scout)
             if conf.broker
@@ -68,6 +79,7 @@ class Process:
     def _slots_changed(self) -> None:
         self._feeder.bell.ring()
         self._settler.bell.ring()
+        self._roused.ring()
 
     def _settled(self, batch: Sequence[Finished]) -> None:
         self._feeder.settled(batch)
@@ -104,7 +116,7 @@ class Process:
     async def _watch(self) -> None:
         """Obey the board, until it is time to leave."""
         board, header, feeder = self._board, self._board.header, self._feeder
-        stops_seen = 0
+        stops_seen, busy_at = 0, monotonic_ns()
         while header[MODE] != Mode.ABANDON:
             header[PULSE] = monotonic_ns()
             board.stop_overdue()
@@ -119,11 +131,17 @@ class Process:
                     return None
             feeder.hand_back_stale()
             if feeder.held:
+                busy_at = header[PULSE]
                 self._slots_changed()
+            if self._progress:
+                self._settler.progress_bell.ring()
             if self._solos:
                 self._solos.dismiss_idle()
             self._calls.database.hang_up(after=_REPLY_PATIENCE)
-            await anyio.sleep(_TICK / 10 if feeder.stopped and not self._slots.busy else _TICK)
+            if feeder.stopped or header[PULSE] - busy_at < _DOZE_AFTER:
+                await anyio.sleep(_TICK / 10 if feeder.stopped and not self._slots.busy else _TICK)
+            else:
+                await self._roused.wait(_DOZE)
         return await self._abandon(Stop.SHUTDOWN)
 
     async def _abandon(self, reason: Stop) -> None:

@@ -17,10 +17,18 @@ _SLOW_SURVEY = 0.2
 
 class Scout:
     def __init__(
-        self, app: str, calls: Calls, streams: Streams, interval: float, on_news: Callable[[], None]
+        self,
+        app: str,
+        calls: Calls,
+        streams: Streams,
+        interval: float,
+        on_news: Callable[[], None],
+        *,
+        brokered: bool,
     ) -> None:
         self.surveys = 0
         self._app = app
+        self._brokered = brokered
         self._calls = calls
         self._streams = streams
         self._interval = interval
@@ -31,6 +39,7 @@ class Scout:
         self._survey_at = 0.0
         self._last_cost = 0.0
         self._listening = False
+        self._alarms = self._alarms_answered = 0  # notices that something may have been paused
 
     def stir(self) -> None:
         """After any activity, poll again soon and then less often: most commits of a burst don't notify."""
@@ -59,7 +68,11 @@ class Scout:
         whole = started >= self._survey_at
         self._pause = min(2 * self._pause, self._interval)
         self._poll_at = started + self._pause
-        survey = await self._calls.autocommit(claiming.survey, self._app, whole)
+        alarms = self._alarms
+        unsure = alarms > self._alarms_answered or self._brokered or not self._listening
+        maybe_paused = unsure or bool(self._streams.paused)
+        survey = await self._calls.autocommit(claiming.survey, self._app, whole, maybe_paused)
+        self._alarms_answered = alarms
         self._streams.paused = survey.paused
         if survey.heads is None:
             self._streams.expect_all()
@@ -83,6 +96,7 @@ class Scout:
             return
         try:
             self._listening = True
+            self._alarms += 1
             self.stir()
             # A half-open connection is silent for ever, so none is trusted for long.
             with anyio.move_on_after(_RELISTEN):
@@ -90,6 +104,7 @@ class Scout:
                     await anyio.wait_readable(listener.fileno())
                     for stream in listener.read():
                         if stream is None:
+                            self._alarms += 1
                             self._streams.unblock_keyed()
                         elif lead := self._streams.lead(stream):
                             lead.expect(0.0)

@@ -36,6 +36,7 @@ class Settler:
         on_settled: Callable[[Sequence[Finished]], None],
     ) -> None:
         self.bell = Bell()
+        self.progress_bell = Bell()
         self._app = app
         self._calls = calls
         self._slots = slots
@@ -88,7 +89,7 @@ class Settler:
         )
 
     async def save_progress(self) -> None:
-        await anyio.sleep(_PROGRESS_SECONDS)
+        await self.progress_bell.wait()
         latest = self._app.progress
         rowless = self._consumer.rowless if self._consumer else {}  # theirs waits until they have a row
         if updates := [
@@ -100,6 +101,7 @@ class Settler:
                 for update in updates:
                     latest.setdefault(update.seq, update)
                 raise
+            await anyio.sleep(_PROGRESS_SECONDS)
 
     async def save_tallies(self, process: int, lags: Mapping[str, float]) -> None:
         succeeded, failed = self._succeeded, self._failed

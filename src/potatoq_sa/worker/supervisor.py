@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("potatoq_sa")
 
 _TICK = 0.1
+_DOZE = 0.8
+_DOZE_AFTER = 2.0
 _GRACE = 1.0  # for a job that was asked to stop, before its process is killed
 _REVOKE_GRACE = 5.0
 _SIGN_OFF = 3.0
@@ -57,7 +59,7 @@ class Supervisor:
         self._start_after = 0.0
         self.keeper = Keeper(app, launch.queues, processes * app.conf.worker_concurrency, beat=launch.beat)
         self.signalled = False
-        self._tended_at = time.monotonic()
+        self._tended_at = self._busy_at = time.monotonic()
         # Ours comes first, for the jobs of processes that died. Then one for each child.
         self.meters = [Meter(sorted(app.tasks.plans())) for _ in range(1 + processes) if launch.health]
         self._spare_meters = self.meters[1:]
@@ -141,7 +143,7 @@ class Supervisor:
             self._start_child()
         watched: list[Any] = [child.requests for child in self._children if not child.requests.closed]
         watched += [each.sentinel for child in self._children for each in (child.process, *child.solos)]
-        ready = wait(watched, _TICK)
+        ready = wait(watched, self._patience())
         for child in list(self._children):
             if child.process.sentinel in ready:
                 self._reap(child)
@@ -157,6 +159,12 @@ class Supervisor:
             and time.monotonic() - self._mode_since > self._app.conf.worker_shutdown_timeout
         ):
             self._enter(Mode.ABANDON)
+
+    def _patience(self) -> float:
+        """A child's death or request ends the wait, so with no job to time, it can be long."""
+        if self._mode or len(self._children) < self._processes or not self._all_idle():
+            self._busy_at = self._tended_at
+        return _DOZE if self._tended_at - self._busy_at > _DOZE_AFTER else _TICK
 
     def _start_child(self) -> None:
         board = self.keeper.new_board(self._app.conf.worker_concurrency)

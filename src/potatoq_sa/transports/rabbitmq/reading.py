@@ -102,7 +102,7 @@ class Line(Channel):
         self.link.loop.call_later(_PERIOD, partial(self._watch, newest))
 
     def retire(self, _: object = None) -> None:
-        """Runs on the link's thread. The channel stays open for the messages in hand, or they'd go back too."""
+        """On the link's thread. The channel stays open, or the messages in hand would go back too."""
         with self.link.changed:
             self._retired = True
             for consumer in self.raw.consumer_tags:

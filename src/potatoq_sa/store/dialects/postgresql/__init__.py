@@ -111,7 +111,7 @@ class PostgreSQL(Dialect):
         stream, own = new[0].stream, UNBEGUN in connection.info
         bare = wake and all(job.stream is stream and job.is_bare for job in new)
         if bare and len(new) == 1:
-            self._insert_bare(connection, new[0], own)
+            self._insert_bare(connection, new[0])
         elif bare and own and len(new) >= _COPY_FROM:
             self.begin(connection)
             direct.copy(connection, self._sql.copy_bare, stream, new)
@@ -119,14 +119,11 @@ class PostgreSQL(Dialect):
         else:
             self._insert_any(connection, new, wake)
 
-    def _insert_bare(self, connection: Connection, job: NewJob, own: bool) -> None:
+    def _insert_bare(self, connection: Connection, job: NewJob) -> None:
         key, notice = _notice(self._channel, job.stream)
         values = _named(job.stream)
         values.update(id=job.id, payload=job.payload, key=key, channel=self._channel, notice=notice)
-        if own:
-            direct.execute(connection, self._sql.raw_insert_bare, [*values.values()])
-        else:
-            connection.execute(self._sql.insert_bare, values)
+        self._sql.insert_bare.rows(connection, values)
 
     def _insert_any(self, connection: Connection, new: Sequence[NewJob], wake: bool) -> None:
         *earlier, last = _by_size(new)
@@ -138,14 +135,14 @@ class PostgreSQL(Dialect):
 
     def heads(self, connection: Connection, apps: Sequence[str]) -> list[Head]:
         self._steer_planner(connection)
-        rows = connection.execute(self._sql.heads, {"apps": _json(apps)})
+        rows = self._sql.heads.rows(connection, {"apps": _json(apps)})
         return [Head(stream_from(row), Position(row[5].astimezone(UTC), row[6]), row[7]) for row in rows]
 
     def claim(self, connection: Connection, claimant: Claimant, orders: Sequence[Order]) -> Receipt:
         self._steer_planner(connection)
         asked = [{**stream._asdict(), "size": size, **start._asdict()} for stream, size, start in orders]
-        rows = connection.execute(
-            self._sql.claim, {**claimant._asdict(), "orders": _json(asked), "room": MAX_CLAIM_BYTES}
+        rows = self._sql.claim.rows(
+            connection, {**claimant._asdict(), "orders": _json(asked), "room": MAX_CLAIM_BYTES}
         )
         deliveries = {}
         total = 0
@@ -185,7 +182,7 @@ class PostgreSQL(Dialect):
             "ending": ending and ending.value,
             "results": _json(results),
         }
-        left = connection.scalar(self._sql.archive if ending else self._sql.delete, values)
+        [(left,)] = (self._sql.archive if ending else self._sql.delete).rows(connection, values)
         return msgspec.json.decode(left or "[]", type=set[int])
 
 

@@ -1,24 +1,39 @@
-"""Inserts that go straight to psycopg, on our own connections. SQLAlchemy would cost more than the row."""
+"""Statements that go straight to psycopg, on our own connections. SQLAlchemy would cost more than they do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
 import psycopg
-from sqlalchemy import Connection
+from sqlalchemy import Connection, TextClause
+from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.job import NewJob, Stream
+from potatoq_sa.store.dialects.portable import UNBEGUN
 from potatoq_sa.store.errors import is_refusal_to_write
 
 _ROWS_AT_A_TIME = 200  # the server works on these while we write the next
+_NUMBERED = DefaultDialect(paramstyle="numeric_dollar")
 
 
-def execute(connection: Connection, statement: bytes, values: Sequence[object]) -> None:
-    with _driver(connection) as driver:
-        if (cursor := connection.info.get("potatoq_cursor")) is None:
-            cursor = connection.info["potatoq_cursor"] = psycopg.RawCursor(driver)
-        cursor.execute(statement, values)
+class Statement:
+    """On a user's connection, which may have any driver, it goes through SQLAlchemy after all."""
+
+    def __init__(self, clause: TextClause) -> None:
+        self._clause = clause
+        compiled = clause.compile(dialect=_NUMBERED)
+        self.raw = str(compiled).encode()
+        self._names = compiled.positiontup or []
+
+    def rows(self, connection: Connection, values: Mapping[str, object]) -> Sequence[Any]:
+        info = connection.info
+        if UNBEGUN not in info:
+            return connection.execute(self._clause, values).all()
+        with _driver(connection) as driver:
+            if (cursor := info.get("potatoq_cursor")) is None:
+                cursor = info["potatoq_cursor"] = psycopg.RawCursor(driver)
+            return list(cursor.execute(self.raw, [values[name] for name in self._names]).fetchall())
 
 
 def copy(connection: Connection, statement: bytes, stream: Stream, jobs: Sequence[NewJob]) -> None:

@@ -4,11 +4,9 @@ Lists travel as one text parameter, which every driver sends alike and quickly.
 """
 
 from sqlalchemy import TextClause, text
-from sqlalchemy.engine.default import DefaultDialect
 
 from potatoq_sa.store.dialects.portable import COPIED_TO_HISTORY
-
-_NUMBERED = DefaultDialect(paramstyle="numeric_dollar")
+from potatoq_sa.store.dialects.postgresql.direct import Statement
 
 # NOTIFY holds a global lock through COMMIT, so only one transaction at a time notifies for a queue.
 # Workers find the others' jobs by polling again soon after.
@@ -133,12 +131,11 @@ class Statements:
 
         self.wake = compiled(_WAKE)
         self.insert = compiled(f"WITH inserted AS ({_INSERT}) {_WAKE}")
-        self.insert_bare = compiled(_INSERT_BARE)
-        self.raw_insert_bare = str(self.insert_bare.compile(dialect=_NUMBERED)).encode()
+        self.insert_bare = Statement(compiled(_INSERT_BARE))
         self.copy_bare = f"COPY {quoted_schema}.potatoq_jobs ({_STREAM}, id, payload) FROM STDIN".encode()
-        self.heads = compiled(_HEADS)
-        self.claim = compiled(_CLAIM)
+        self.heads = Statement(compiled(_HEADS))
+        self.claim = Statement(compiled(_CLAIM))
         self.lanes = compiled(_LANES)
         self.lane_fronts = compiled(_LANE_FRONTS)
-        self.archive = compiled(_ARCHIVE)
-        self.delete = compiled(f"WITH gone AS ({_DELETE} RETURNING seq) {_LEFT}")
+        self.archive = Statement(compiled(_ARCHIVE))
+        self.delete = Statement(compiled(f"WITH gone AS ({_DELETE} RETURNING seq) {_LEFT}"))
