@@ -207,6 +207,29 @@ _ADMIN = [
     Scenario("admin-retry", "Retry dead jobs", "admin.retry", [_ours(100_000)], timeout=120),
 ]
 
+
+def _shape(name: str, title: str, jobs: int, *, peer: bool = True) -> Scenario:
+    elsewhere = {"SQLite": ("sqlite",), "MariaDB": ("mysql",), "Redis": ("postgresql", "redis")}
+    entries = [
+        _ours(jobs),
+        *(_peers(pgqueuer=jobs) if peer else ()),
+        *(Entry(OURS, jobs, note, {"row": True}, servers) for note, servers in elsewhere.items()),
+    ]
+    return Scenario(f"shape-{name}", title, "shapes.both_ways", entries)
+
+
+_SHAPES = [
+    _shape("10kb", "Arguments of 10 KB", 5000),
+    _shape("1mb", "Arguments of 1 MB", 100),
+    _shape("pydantic", "A nested pydantic model as the argument", 20_000),
+    _shape("queues", "200 queues", 20_000),
+    _shape("priorities", "Ten priorities", 20_000),
+    _shape("mixed", "Jobs of 1 ms, and one in a hundred of 5 s", 20_000),
+    _shape("failing", "Half of the jobs fail", 5000),
+    _shape("transactional", "Transactional tasks", 1000, peer=False),
+    Scenario("start-up", "From a worker's launch", "shapes.start_up", [_ours(20), *_peers(pgqueuer=20)]),
+]
+
 GROUPS = {
     "headline": _HEADLINE,
     "costs": _COSTS,
@@ -215,6 +238,7 @@ GROUPS = {
     "brokers": _BROKERS,
     "schedules": _SCHEDULES,
     "admin": _ADMIN,
+    "shapes": _SHAPES,
     "endurance": _ENDURANCE,
 }
 SCENARIOS = [scenario for group in GROUPS.values() for scenario in group]

@@ -74,6 +74,24 @@ if trial.scenario == "http":
         await slow_http.call(number)
 
 
+if trial.scenario.startswith("shape"):
+    from benchmarks import shapes
+
+    UNFINISHED += " WHERE state IN ('ready', 'running', 'committed')"
+
+    @app.task
+    async def shaped(number: int, text: str) -> None:
+        await shapes.work(number)
+
+    @app.task
+    async def ordered(order: shapes.Order) -> None:
+        await shapes.work(order.number)
+
+    @app.task(transactional=True)
+    def entered(session: Session, number: int, text: str) -> None:
+        starts.record(number)
+
+
 def install() -> None:
     app.migrate()
 
@@ -108,6 +126,18 @@ def enqueue_many(task: str, numbers: range) -> None:
             globals()[task].delay_many(calls)
     else:
         globals()[task].delay_many(calls)
+
+
+def enqueue_shaped(numbers: range) -> None:
+    if shapes.SHAPE == "pydantic":
+        ordered.delay_many([(shapes.order(number),) for number in numbers])
+    elif shapes.SHAPE in ("queues", "priorities"):
+        with sessions().begin():
+            for number in numbers:
+                shaped.apply_async((number, ""), queue=shapes.queue(number), priority=shapes.priority(number))
+    else:
+        task = entered if shapes.SHAPE == "transactional" else shaped
+        task.delay_many([(number, shapes.TEXT) for number in numbers])
 
 
 def enqueue_keyed(numbers: range, keys: int) -> None:

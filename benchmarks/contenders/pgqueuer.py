@@ -36,6 +36,29 @@ def enqueue_many(task: str, numbers: range) -> None:
     run(queries.enqueue([task] * len(numbers), [b"%d" % number for number in numbers], [0] * len(numbers)))
 
 
+def enqueue_shaped(numbers: range) -> None:
+    from benchmarks import shapes
+
+    if shapes.SHAPE == "pydantic":
+        payloads = [shapes.order(number).model_dump_json().encode() for number in numbers]
+    else:
+        payloads = [f"{number} {shapes.TEXT}".encode() for number in numbers]
+    run(queries.enqueue([*map(shapes.queue, numbers)], payloads, [*map(shapes.priority, numbers)]))
+
+
+def serve_shaped(manager: QueueManager) -> None:
+    from benchmarks import shapes
+
+    async def shaped(job: Job) -> None:
+        if shapes.SHAPE == "pydantic":
+            await shapes.work(shapes.Order.model_validate_json(job.payload).number)
+        else:
+            await shapes.work(int(job.payload.decode().partition(" ")[0]))
+
+    for name in shapes.QUEUES:
+        manager.entrypoint(name)(shaped)
+
+
 def commit_orders(clients: int, race: Race) -> None:
     def client() -> AsyncCommit:
         connection = run(asyncpg.connect(current().database))
@@ -58,6 +81,8 @@ async def work() -> None:
     async def noop(job: Job) -> None:
         starts.record(int(job.payload))
 
+    if current().scenario.startswith("shape"):
+        serve_shaped(manager)
     await manager.run(batch_size=500, max_concurrent_tasks=1000)
 
 
