@@ -47,11 +47,11 @@ def test_a_poison_job_dies_and_its_neighbours_succeed(project, tasks):
     neighbours = [tasks.gated.delay(), tasks.gated_async.delay()]
     project.start()
     project.wait_for("start", 2)
-    poisoned = {how: tasks.poison.delay(how) for how in ("exit", "segfault", "oom")}
+    # One at a time, since each would cut the others' attempts short, and those aren't counted.
     for how, told in [("exit", "code 0"), ("segfault", "SIGSEGV"), ("oom", "SIGKILL")]:
         with pytest.raises(WorkerLostError, match=rf"{told} \(crash 3 of 3\)"):
-            poisoned[how].get(60)
-        assert len(project.notes("poison", how=how)) <= 4
+            tasks.poison.delay(how).get(60)
+        assert len(project.notes("poison", how=how)) == 4
     project.open_gate()
     for result in neighbours:
         result.get(30)

@@ -1,6 +1,6 @@
 """Workers' heartbeats, and the rescue of jobs from those that stop sending them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -74,7 +74,7 @@ def any_running(connection: Connection, app: str, queues: Sequence[str]) -> bool
     return connection.scalar(query.where(jobs.c.queue.in_(queues)) if queues else query) is not None
 
 
-def rescue(connection: Connection, app: str) -> tuple[int, list[Death]]:
+def rescue(connection: Connection, app: str, may_judge: Callable[[], bool]) -> tuple[int, list[Death]]:
     """Return one batch of lost workers' jobs. Gives their number, and those that died of it."""
     if not (suspects := list(connection.scalars(_SILENT, {"app": app}))):
         return 0, []
@@ -84,6 +84,8 @@ def rescue(connection: Connection, app: str) -> tuple[int, list[Death]]:
     dialect.begin(connection)
     # Locked, so that a worker can't report between our reading its silence and acting on it.
     lost = list(connection.scalars(_SILENT.with_for_update(skip_locked=True), {"app": app}))
+    if not may_judge():  # the caller may have been frozen, through an outage, since it last asked
+        return 0, []
     rows = connection.execute(
         select(*LIGHT_JOB_COLUMNS).where(dialect.among(jobs.c.worker, lost)).limit(_BATCH)
     )

@@ -74,12 +74,12 @@ class Feeder:
         if self.stopped or header[MODE] or header[LEASE] < monotonic_ns():
             return await self.bell.wait(0.05)
         # Priorities and pauses hold only once both the table and the broker have been looked at.
-        if self._consumer and not (self._consumer.has_looked and self._scout.surveys):
+        if not self._scout.surveys or (self._consumer and not self._consumer.has_looked):
             return await self.bell.wait(0.05)
         inlets = self._streams.due_inlets()
         stamping = [lead for lead in due if lead.intake_target]
         sizes = self._share([*(lead for lead in due if not lead.intake_target), *inlets])
-        header[IDLE] = not (due or inlets or self.held) and self._scout.surveys > 0
+        header[IDLE] = not (due or inlets or self.held)
         if not (sizes or stamping):
             return await self.bell.wait(later)
         for source in [*sizes, *stamping]:

@@ -119,7 +119,7 @@ class Keeper:
     def _rescue(self) -> float | None:
         if not self._may_judge():
             return None
-        count, deaths = self._database.autocommit(workers.rescue, self._app.name)
+        count, deaths = self._database.autocommit(workers.rescue, self._app.name, self._may_judge)
         if count:
             log.warning("Rescued %d jobs from a worker that stopped reporting.", count)
         logs.report_deaths(self._app, deaths)

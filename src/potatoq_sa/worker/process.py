@@ -55,7 +55,7 @@ class Process:
             self._calls,
             self._streams,
             interval,
-            lambda: self._feeder.bell.ring(),
+            self._heard_news,
             brokered=bool(conf.broker),
         )
         self._consumer = (
@@ -76,12 +76,17 @@ class Process:
             self._consumer,
         )
 
+    def _heard_news(self) -> None:
+        self._slots.lift_pauses(self._streams.paused, self._scout.polled_at)
+        self._feeder.bell.ring()
+
     def _slots_changed(self) -> None:
         self._feeder.bell.ring()
         self._settler.bell.ring()
         self._roused.ring()
 
     def _settled(self, batch: Sequence[Finished]) -> None:
+        self._slots.note_pauses_written(batch)
         self._feeder.settled(batch)
         # A retry or a workflow's next step may be due at once.
         if any(job.meta or type(outcome) is not Succeeded for job, outcome in batch):

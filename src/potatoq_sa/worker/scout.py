@@ -27,6 +27,7 @@ class Scout:
         brokered: bool,
     ) -> None:
         self.surveys = 0
+        self.polled_at = 0.0
         self._app = app
         self._brokered = brokered
         self._calls = calls
@@ -73,7 +74,7 @@ class Scout:
         maybe_paused = unsure or bool(self._streams.paused)
         survey = await self._calls.autocommit(claiming.survey, self._app, whole, maybe_paused)
         self._alarms_answered = alarms
-        self._streams.paused = survey.paused
+        self._streams.paused, self.polled_at = survey.paused, started
         if survey.heads is None:
             self._streams.expect_all()
         else:

@@ -4,12 +4,13 @@ A slot that meets a sync job moves to a thread, and stays there for as long as s
 """
 
 import asyncio
+import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
 from enum import Enum, auto
-from time import monotonic_ns
+from time import monotonic, monotonic_ns
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,7 +18,16 @@ from anyio.abc import TaskGroup
 from potatoq_sa.api.plan import Plan
 from potatoq_sa.model.job import Ending, Job, Stream
 from potatoq_sa.model.limits import Gate
-from potatoq_sa.model.outcomes import HANDED_BACK, Again, Cancelled, Outcome, Stop, Succeeded, after_stop
+from potatoq_sa.model.outcomes import (
+    HANDED_BACK,
+    Again,
+    Cancelled,
+    Outcome,
+    Pause,
+    Stop,
+    Succeeded,
+    after_stop,
+)
 from potatoq_sa.model.values import MAX_SECONDS
 from potatoq_sa.store.settling import Finished
 from potatoq_sa.worker.attempt import Attempts
@@ -27,8 +37,6 @@ from potatoq_sa.worker.stepping import in_fresh_context
 
 QUICK = SECOND // 20
 """Only tasks whose jobs take less than this are claimed ahead."""
-
-_PAUSE_NEWS = SECOND // 4  # long enough for a pause to be written, and read back by the scout
 
 
 class Place(Enum):
@@ -45,7 +53,6 @@ class Runner:
         self.attempts = Attempts(plan)
         self.time_limit = int((plan.options.time_limit or MAX_SECONDS) * SECOND)
         self.quick = False
-        self.paused_until = 0
 
 
 class Slots:
@@ -57,6 +64,7 @@ class Slots:
         self.finished: deque[Finished] = deque()
         self.begun: deque[tuple[Job, Gate]] = deque()  # starts to report, for their rate limits
         self.start_by: dict[int, int] = {}  # for their claims, the end of the reservation
+        self.pausing: dict[Runner, float] = {}  # tasks that a job paused, and when that was written
         self.busy = 0
         self.quick_ends = 0
         self._board = board
@@ -114,6 +122,17 @@ class Slots:
                 self._cancelled.add(entry.slot)
                 task.cancel()
         return stuck
+
+    def note_pauses_written(self, batch: Sequence[Finished]) -> None:
+        for job, outcome in batch if self.pausing else ():
+            if _pauses_task(outcome):
+                self.pausing[self.runners[job.stream.task]] = monotonic()
+
+    def lift_pauses(self, in_force: Container[Pause], as_of: float) -> None:
+        """Jobs that were claimed ahead stay held until the database itself says that the pause is over."""
+        for runner, written_at in list(self.pausing.items()):
+            if written_at < as_of and Pause("task", runner.plan.name) not in in_force:
+                del self.pausing[runner]
 
     def _next(self) -> Job | None:
         try:
@@ -207,7 +226,7 @@ class Slots:
     def _begin(self, slot: int, job: Job, runner: Runner) -> int:
         """Returns when the job started, or 0 if it may not."""
         now = monotonic_ns()
-        allowed = self._board.begin(slot, job, now, now + runner.time_limit) and now > runner.paused_until
+        allowed = self._board.begin(slot, job, now, now + runner.time_limit) and runner not in self.pausing
         if job.keys and (gate := runner.plan.limits.rate):
             allowed = allowed and now < self.start_by.get(job.claim, 0)
             self.begun.append((job, gate))
@@ -221,8 +240,8 @@ class Slots:
         if type(outcome) is not Succeeded:
             if reason := self._board.stop_of(slot) or self._closing_reason():
                 outcome = after_stop(job, reason, runner.plan.options, runner.plan.limits)
-            elif type(outcome) is Again and outcome.pause and outcome.pause.kind == "task":
-                runner.paused_until = monotonic_ns() + _PAUSE_NEWS
+            elif _pauses_task(outcome):
+                self.pausing[runner] = math.inf
         self._board.end(slot, job)
         self.finished.append((job, outcome))
         runner.quick = quick = monotonic_ns() - started < QUICK
@@ -230,3 +249,7 @@ class Slots:
 
     def _closing_reason(self) -> Stop | None:
         return Stop.SHUTDOWN if self._closing else None
+
+
+def _pauses_task(outcome: Outcome) -> bool:
+    return type(outcome) is Again and outcome.pause is not None and outcome.pause.kind == "task"

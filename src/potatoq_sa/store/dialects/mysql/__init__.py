@@ -5,16 +5,15 @@ from typing import Any
 from zlib import crc32
 
 import msgspec
-from sqlalchemy import URL, ColumnElement, Connection, Engine, and_, false, func, literal, select
+from sqlalchemy import URL, ColumnElement, Connection, Engine, and_, false, func, select
 from sqlalchemy.dialects.mysql import insert
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.types import NullType
 
 from potatoq_sa.model.claims import Head, Order, Position
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.model.job import Ending, Job, NewJob, Stream
 from potatoq_sa.store.dialects.connecting import has_hung_up
-from potatoq_sa.store.dialects.mysql import claiming, connecting, inserting, surveying, tags
+from potatoq_sa.store.dialects.mysql import claiming, connecting, inserting, lists, surveying, tags
 from potatoq_sa.store.dialects.mysql.hints import IN_LIST, UNCOVERED
 from potatoq_sa.store.dialects.portable import COPIED_TO_HISTORY, Dialect
 from potatoq_sa.store.mysql_errors import Code, code_of
@@ -90,11 +89,10 @@ class MySQL(Dialect):
                     raise
 
     def among(self, column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
-        """The driver spells a tuple much faster than SQLAlchemy expands a list."""
         if not values:
             return false()
-        listed: ColumnElement[bool] = column.operate(IN_LIST, literal(tuple(values), _AsIs()))
-        return and_(listed, UNCOVERED) if column is jobs.c.seq else listed
+        these: ColumnElement[bool] = column.operate(IN_LIST, lists.listed(values))
+        return and_(these, UNCOVERED) if column is jobs.c.seq else these
 
     def committed(self, connection: Connection, these: ColumnElement[bool]) -> ColumnElement[bool]:
         """InnoDB waits for every row that a locking read meets, even one that it then can't see."""
@@ -143,9 +141,3 @@ class MySQL(Dialect):
                 f"FROM {self._jobs} FORCE INDEX (PRIMARY) WHERE seq IN ({listed})",
                 (ending.value, *texts),
             )
-
-
-class _AsIs(NullType):
-    """Keeps SQLAlchemy from giving a parameter its column's type."""
-
-    _isnull = False

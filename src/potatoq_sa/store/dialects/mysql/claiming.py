@@ -61,8 +61,9 @@ def lock_next(connection: Connection, table: str, order: Order, room: int) -> Lo
             rows.append(row)
             size += row.size
     if large := {row.seq: row for row in rows if not row.texts}:
-        query = f"SELECT seq, payload, meta, input FROM {table} FORCE INDEX (PRIMARY) WHERE seq IN %s"
-        for seq, *texts in connection.exec_driver_sql(query, (tuple(large),)):
+        seqs = ",".join(map(str, large))
+        query = f"SELECT seq, payload, meta, input FROM {table} FORCE INDEX (PRIMARY) WHERE seq IN ({seqs})"
+        for seq, *texts in connection.exec_driver_sql(query, ()):
             large[seq].texts = texts
     reached = Position(EPOCH + rows[-1].microsecond * MICROSECOND, rows[-1].seq) if rows else start
     return Locked([row.job(stream) for row in rows], reached, size)
