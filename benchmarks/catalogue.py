@@ -208,19 +208,19 @@ _ADMIN = [
 ]
 
 
-def _shape(name: str, title: str, jobs: int, *, peer: bool = True) -> Scenario:
+def _shape(name: str, title: str, jobs: int, measure: str = "both_ways", *, peer: bool = True) -> Scenario:
     elsewhere = {"SQLite": ("sqlite",), "MariaDB": ("mysql",), "Redis": ("postgresql", "redis")}
     entries = [
         _ours(jobs),
         *(_peers(pgqueuer=jobs) if peer else ()),
         *(Entry(OURS, jobs, note, {"row": True}, servers) for note, servers in elsewhere.items()),
     ]
-    return Scenario(f"shape-{name}", title, "shapes.both_ways", entries)
+    return Scenario(f"shape-{name}", title, f"shapes.{measure}", entries)
 
 
 _SHAPES = [
-    _shape("10kb", "Arguments of 10 KB", 5000),
-    _shape("1mb", "Arguments of 1 MB", 100),
+    _shape("10kb", "Arguments of 10 KB, enqueued and run", 5000, "end_to_end"),
+    _shape("1mb", "Arguments of 1 MB, enqueued and run", 100, "end_to_end"),
     _shape("pydantic", "A nested pydantic model as the argument", 20_000),
     _shape("queues", "200 queues", 20_000),
     _shape("priorities", "Ten priorities", 20_000),

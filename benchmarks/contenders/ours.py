@@ -97,7 +97,8 @@ def install() -> None:
 
 
 def workers(task: str, processes: int = 2) -> list[list[str]]:
-    flags = [] if task == "noop_sync" else ["--processes", str(processes), "-c", str(SLOTS)]
+    sync = task == "noop_sync" or trial.scenario == "shape-transactional"
+    flags = [] if sync else ["--processes", str(processes), "-c", str(SLOTS)]
     return [["-m", "potatoq_sa.worker", "-A", f"{__name__}:app", *flags]]
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Float, bindparam, func, select, update
+from sqlalchemy import Connection, Float, bindparam, func, null, select, update
 
 from potatoq_sa.model import workflow
 from potatoq_sa.model.exceptions import EncodeError
@@ -22,6 +22,12 @@ from potatoq_sa.store.tables import jobs
 
 Finished = tuple[Job, Outcome]
 Death = tuple[Job, Failure]
+
+_COMMIT = (
+    update(jobs)
+    .where(jobs.c.seq == bindparam("job"), jobs.c.claim == bindparam("attempt"), ~jobs.c.terminating)
+    .values(state=State.COMMITTED.value, result=null())
+)
 
 _RELEASE = (
     update(jobs)
@@ -170,6 +176,5 @@ def commit_with(connection: Connection, job: Job, result: str | None) -> bool:
     dialect = dialect_of(connection)
     if result and (most := dialect.max_text_bytes(connection)) and len(result.encode()) > most:
         raise _oversized(most)
-    done = update(jobs).where(jobs.c.seq == job.seq, jobs.c.claim == job.claim, ~jobs.c.terminating)
-    done = done.values(state=State.COMMITTED.value, result=result and dialect.verbatim(result))
-    return connection.execute(done).rowcount == 1
+    done = _COMMIT.values(result=dialect.verbatim(result)) if result else _COMMIT
+    return connection.execute(done, {"job": job.seq, "attempt": job.claim}).rowcount == 1

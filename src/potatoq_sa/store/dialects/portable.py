@@ -79,7 +79,9 @@ class Dialect(ABC):
         from sqlalchemy.ext.asyncio import create_async_engine
 
         create = create_async_engine if asynchronous else create_engine
-        return create(url.set(drivername=f"{self.name}+{self.drivers[asynchronous]}"), pool_pre_ping=True)
+        # No overflow, which would connect anew for most jobs.
+        pool = {"pool_size": 15, "max_overflow": 0, "pool_pre_ping": True}
+        return create(url.set(drivername=f"{self.name}+{self.drivers[asynchronous]}"), **pool)
 
     @abstractmethod
     def identity(self, connection: Connection) -> object:

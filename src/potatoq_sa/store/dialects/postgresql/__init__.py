@@ -23,6 +23,7 @@ from potatoq_sa.store.rows import Row, insert_values, stream_from
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _BEGIN_POOLED = _BEGIN + "".join(f"; SET LOCAL {name} = '{to}'" for name, to in connecting.SETTINGS.items())
+_TAG = text("SELECT set_config('application_name', :tag, true)")
 _COPY_FROM = 50  # jobs
 _MAX_INSERT_BYTES = 64 * 2**20
 _CONFLICTS = ("40001", "40P01")  # serialization failure, deadlock
@@ -81,7 +82,7 @@ class PostgreSQL(Dialect):
         return wait or bool(taken)
 
     def tag(self, connection: Connection, job: Job) -> None:
-        connection.execute(text("SELECT set_config('application_name', :tag, true)"), {"tag": _tag(job)})
+        connection.execute(_TAG, {"tag": _tag(job)})
 
     def end_transactions(self, connection: Connection, lost: Iterable[Job]) -> None:
         connection.execute(
