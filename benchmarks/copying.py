@@ -11,7 +11,7 @@ def keep_sample(table: str, name: str) -> None:
     sql(f"TRUNCATE {table}")
 
 
-def copy_sample(name: str, table: str, count: int, **changes: str) -> None:
+def copy_sample(name: str, table: str, count: int, /, **changes: str) -> None:
     """Each change is a SQL expression, in which `n` numbers the copies from zero."""
     columns = [column["name"] for column in inspect(engine()).get_columns(table) if "identity" not in column]
     values = ", ".join(changes.get(column, column) for column in columns)

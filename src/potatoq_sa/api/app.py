@@ -9,7 +9,6 @@ from typing import Any, Unpack
 
 from potatoq_sa import enqueue
 from potatoq_sa.api import loading
-from potatoq_sa.api.brokered import Brokered
 from potatoq_sa.api.declaring import Declare
 from potatoq_sa.api.dispatch import Dispatch, Table
 from potatoq_sa.api.events import Events
@@ -151,14 +150,18 @@ class Potatoq:
             from potatoq_sa.worker.eager import Eager
 
             return Eager(self)
-        return Brokered(self) if self.conf.broker else Table(self)
+        if self.conf.broker:
+            from potatoq_sa.api.brokered import Brokered
+
+            return Brokered(self)
+        return Table(self)
 
     def close(self) -> None:
         """Close the library's own connections. They open again on the next use."""
         database, destination = self._database, self._destination
         self._database = self._destination = None
-        if isinstance(destination, Brokered):
-            destination.close()
+        if close := getattr(destination, "close", None):  # only a broker has connections of its own
+            close()
         if database:
             database.close()
 
