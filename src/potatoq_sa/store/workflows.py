@@ -42,6 +42,7 @@ _RELEASE = update(jobs).values(
     input=bindparam("given", type_=jobs.c.input.type),
     run_at=case((jobs.c.run_at > _DUE, jobs.c.run_at), else_=_DUE),
 )
+_RELEASE_ONE = _RELEASE.where(jobs.c.seq == bindparam("of"))
 
 
 def after_success(connection: Connection, steps: Steps, results: Mapping[int, str]) -> Iterator[Departure]:
@@ -109,7 +110,7 @@ def _release(connection: Connection, released: Sequence[tuple[Job, Step, str | N
         else:
             connection.execute(_RELEASE.where(dialect.among(jobs.c.seq, seqs)), values)
     if singles:
-        connection.execute(_RELEASE.where(jobs.c.seq == bindparam("of")), singles)
+        connection.execute(_RELEASE_ONE, singles)
     dialect.wake(connection, {job.stream for job, step, _ in released if not step.members})
     empty = [job for job, step, _ in released if step.members]
     return Departure(empty, Ending.SUCCEEDED, {job.seq: "[]" for job in empty}, succeeded=True)
