@@ -93,4 +93,4 @@ def _lint(session):
 
 
 def _pytest(session):
-    session.run("pytest", "--numprocesses=4", *session.posargs)
+    session.run("pytest", "--numprocesses=4", "--dist=loadgroup", *session.posargs)

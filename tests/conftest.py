@@ -12,6 +12,14 @@ from tests.servers import MariaDB, MissingProgram, MySQL, PgBouncer, Postgres, R
 pytest_plugins = ["tests.project"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """RabbitMQ is slow to start, so unless it is the backend, its tests share one process and one server."""
+    for item in () if config.getoption("backend") else items:
+        if "rabbitmq" in item.name:
+            item.add_marker(pytest.mark.xdist_group("rabbitmq"))
+
+
 @pytest.fixture(autouse=True)
 def _unbind():
     """`bind_session` is process-wide, so one test's sessions must not serve the next one's jobs."""

@@ -12,6 +12,9 @@ from sqlalchemy import URL, Engine, create_engine, event
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.store.dialects.connecting import drop_read_only_connections, imitate
 
+OWN = "potatoq_own"
+"""Set in `Connection.info` of the connections that are made here."""
+
 POOLED = "potatoq_pooled"
 """Set in `Connection.info` behind a pooler, where nothing outlives a transaction."""
 
@@ -65,6 +68,7 @@ def own_engine(url: URL, model: Engine | None) -> Engine:
 
 
 def _configure(connection: psycopg.Connection[Any], record: Any) -> None:
+    record.info[OWN] = True
     connection.autocommit = True
     connection.prepare_threshold = None
     # A pooler makes up the process id that it gives its clients.

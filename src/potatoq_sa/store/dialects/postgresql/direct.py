@@ -10,7 +10,7 @@ from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.job import NewJob, Stream
-from potatoq_sa.store.dialects.portable import UNBEGUN
+from potatoq_sa.store.dialects.postgresql.connecting import OWN
 from potatoq_sa.store.errors import is_refusal_to_write
 
 _ROWS_AT_A_TIME = 200  # the server works on these while we write the next
@@ -28,7 +28,7 @@ class Statement:
 
     def rows(self, connection: Connection, values: Mapping[str, object]) -> Sequence[Any]:
         info = connection.info
-        if UNBEGUN not in info:
+        if OWN not in info:
             return connection.execute(self._clause, values).all()
         with _driver(connection) as driver:
             if (cursor := info.get("potatoq_cursor")) is None:
