@@ -1,10 +1,10 @@
 """What the command line asked for. Every process of the worker loads the app from this."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from potatoq_sa.api.app import Potatoq, load_app
-from potatoq_sa.worker import logs
+if TYPE_CHECKING:
+    from potatoq_sa.api.app import Potatoq
 
 PRELOAD = "_POTATOQ_PRELOAD"
 
@@ -20,7 +20,11 @@ class Launch:
     log_format: str = "text"
     health: tuple[str, int] | None = None  # host and port
 
-    def load(self) -> Potatoq:
+    def load(self) -> "Potatoq":
+        # Only now, so that the fork server's imports overlap with these.
+        from potatoq_sa.api.app import load_app
+        from potatoq_sa.worker import logs
+
         app = load_app(self.app_path)
         app.conf.update(self.settings)
         logs.configure(app, self.log_level, self.log_format)
