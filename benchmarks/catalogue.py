@@ -86,6 +86,12 @@ _COSTS = [
     ),
     Scenario("idle", "An idle worker", "costs.idle", [_ours()], servers=_TRACED),
     Scenario(
+        "recovery",
+        "From SIGKILL to the job's restart",
+        "recovery.after_kill",
+        [_ours(note="a process", whole_worker=False), _ours(note="a whole worker", whole_worker=True)],
+    ),
+    Scenario(
         "http",
         "One process making 200 ms HTTP calls, 1,000 at once",
         "costs.http",

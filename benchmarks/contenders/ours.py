@@ -1,8 +1,10 @@
 """potatoq_sa, through its public API and with its default settings."""
 
 import asyncio
+import os
 import time
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import create_engine, text
@@ -64,6 +66,15 @@ if trial.scenario == "schedule-tick":
         late = time.time() - self.request.scheduled_at.timestamp()
         with open(log, "a") as file:
             print(late, file=file)
+
+
+if trial.scenario == "recovery":
+
+    @app.task
+    async def endless(number: int, note: str) -> None:
+        Path(note).write_text(str(os.getpid()))
+        starts.record(number)
+        await asyncio.Event().wait()
 
 
 if trial.scenario == "http":
