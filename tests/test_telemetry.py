@@ -17,6 +17,11 @@ ATTEMPTS = "potatoq_attempts_total"
 DURATION = "potatoq_attempt_duration_seconds"
 
 
+def depths(value):
+    states = ("ready", "running", "scheduled", "dead")
+    return {state: value("potatoq_queue_jobs", queue="default", state=state) for state in states}
+
+
 def test_metrics_add_up_over_shared_solo_and_replaced_processes(project):
     tasks, port = project.load("observed"), free_port()
     tasks.quick.delay_many([()] * 12)
@@ -28,10 +33,7 @@ def test_metrics_add_up_over_shared_solo_and_replaced_processes(project):
 
     wait_until(lambda: scrape(port)(f"{DURATION}_count") == 16)
     # The queues' figures are kept for a moment, so an earlier reading may still be served.
-    unfinished = ("ready", "running")
-    wait_until(
-        lambda: not any(scrape(port)("potatoq_queue_jobs", queue="default", state=s) for s in unfinished)
-    )
+    wait_until(lambda: depths(scrape(port)) == {"ready": 0, "running": 0, "scheduled": 1, "dead": 1})
     value = scrape(port)
 
     assert len({note["pid"] for note in project.notes("quick")}) > 2
