@@ -11,6 +11,7 @@ _UNSET = bytes(_SLOT)
 
 SPARE = current().jobs
 """The number of jobs that aren't being timed."""
+SPARE_JOB = range(SPARE, SPARE + 1)
 
 with Path(current().folder, "starts").open("a+b") as _file:
     _file.truncate((SPARE + 1) * _SLOT)

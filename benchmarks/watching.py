@@ -73,7 +73,6 @@ def seconds_to_finish(numbers: range, workers: Processes, unfinished: Callable[[
 
 def warm_up(contender: ModuleType, workers: Processes) -> None:
     """Returns once the workers have run a job and gone idle."""
-    spare = range(starts.SPARE, starts.SPARE + 1)
-    contender.enqueue_each("noop", spare)
-    wait_for_starts(spare, workers)
+    contender.enqueue_each("noop", starts.SPARE_JOB)
+    wait_for_starts(starts.SPARE_JOB, workers)
     time.sleep(1)

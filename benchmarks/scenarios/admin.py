@@ -14,7 +14,6 @@ from benchmarks.scenario import Sample
 from benchmarks.watching import analyze, sql, trial, unfinished, wait_while
 from potatoq_sa.cli import main
 
-_SPARE = range(starts.SPARE, starts.SPARE + 1)
 _SPREAD = {"queue": "'queue-' || n % 5", "task": "'task-' || n % 20"}
 _AGO = "now() - n * '5 ms'::interval"
 _DEAD = {"state": "'dead'", "error": "'KeyError: ' || n % 50", "run_at": _AGO}
@@ -74,7 +73,7 @@ def pages(ours: ModuleType) -> list[Sample]:
 
 
 def retry(ours: ModuleType) -> Sample:
-    ours.enqueue_many("noop", _SPARE)
+    ours.enqueue_many("noop", starts.SPARE_JOB)
     keep_sample("potatoq_jobs", "one_job")
     copy_sample("one_job", "potatoq_jobs", trial.jobs, id="n::text", **_DEAD)
     analyze()
@@ -85,13 +84,13 @@ def retry(ours: ModuleType) -> Sample:
 
 
 def _fill(ours: ModuleType) -> None:
-    ours.enqueue_many("noop", _SPARE)
+    ours.enqueue_many("noop", starts.SPARE_JOB)
     with Processes(ours.workers("noop")) as workers:
         wait_while(unfinished(ours), workers)
     keep_sample("potatoq_history", "one_record")
     records = {"id": "'done-' || n", "seq": "-n", "finished_at": _AGO}
     copy_sample("one_record", "potatoq_history", 2 * trial.jobs, **_SPREAD, **records)
-    ours.enqueue_many("noop", _SPARE)
+    ours.enqueue_many("noop", starts.SPARE_JOB)
     keep_sample("potatoq_jobs", "one_job")
     for kind, (share, changes) in enumerate(_KINDS):
         rows = max(round(share * trial.jobs), 1)

@@ -9,13 +9,12 @@ from benchmarks.scenario import Sample
 from benchmarks.scenarios.drain import NUMBERS
 from benchmarks.watching import analyze, seconds_to_finish, sql, trial, unfinished, wait_while
 
-_SPARE = range(starts.SPARE, starts.SPARE + 1)
 # Timed jobs were due a day ago: ahead of the waiting ones, and behind the blocked ones.
 _DUE_IN = {"waiting": "0", "next week": "7 days", "blocked": "-2 days"}
 
 
 def beside(ours: ModuleType, kind: str = "", rows: int = 0) -> list[Sample]:
-    ours.enqueue_many("noop", _SPARE)
+    ours.enqueue_many("noop", starts.SPARE_JOB)
     keep_sample("potatoq_jobs", "timed")
     if kind:
         _add_filler(ours, kind, trial.scaled(rows))
@@ -29,7 +28,7 @@ def _rising_id(prefix: int) -> str:
 
 
 def _add_filler(ours: ModuleType, kind: str, rows: int) -> None:
-    ours.enqueue_many("blocked" if kind == "blocked" else "noop", _SPARE)
+    ours.enqueue_many("blocked" if kind == "blocked" else "noop", starts.SPARE_JOB)
     if kind == "history":
         with Processes(ours.workers("noop")) as workers:
             wait_while(unfinished(ours), workers)
