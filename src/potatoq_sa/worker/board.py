@@ -18,6 +18,9 @@ SECOND = 10**9
 MAX_AHEAD = 4000
 """The most jobs that a process claims beyond its free slots."""
 
+DOZE, DOZE_AFTER = 0.8, 2.0
+"""Seconds between looks at an idle board, from either side, and until a board counts as idle."""
+
 CLAIM_BITS = 40
 """A claim is a process's number, followed by this many bits that count its claims."""
 

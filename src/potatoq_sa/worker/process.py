@@ -11,7 +11,7 @@ from potatoq_sa.model.exceptions import PotatoqError
 from potatoq_sa.model.outcomes import Stop, Succeeded
 from potatoq_sa.model.workflow import is_awaited
 from potatoq_sa.store.settling import Finished
-from potatoq_sa.worker.board import MODE, PULSE, SECOND, STOPS, Board, Mode
+from potatoq_sa.worker.board import DOZE, DOZE_AFTER, MODE, PULSE, SECOND, STOPS, Board, Mode
 from potatoq_sa.worker.calls import Bell, Calls, keep_doing
 from potatoq_sa.worker.consumer import Consumer
 from potatoq_sa.worker.feeder import Feeder
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
 
 _TICK = 0.1
-_DOZE = 0.8
-_DOZE_AFTER = 2 * SECOND
 _TALLY_SECONDS = 5.0
 _LAST_WORDS = 0.5
 _LAST_ACKNOWLEDGEMENTS = 5.0
@@ -143,10 +141,10 @@ class Process:
             if self._solos:
                 self._solos.dismiss_idle()
             self._calls.database.hang_up(after=_REPLY_PATIENCE)
-            if feeder.stopped or header[PULSE] - busy_at < _DOZE_AFTER:
+            if feeder.stopped or header[PULSE] - busy_at < DOZE_AFTER * SECOND:
                 await anyio.sleep(_TICK / 10 if feeder.stopped and not self._slots.busy else _TICK)
             else:
-                await self._roused.wait(_DOZE)
+                await self._roused.wait(DOZE)
         return await self._abandon(Stop.SHUTDOWN)
 
     async def _abandon(self, reason: Stop) -> None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from potatoq_sa.model.outcomes import Stop
 from potatoq_sa.worker import children, logs
-from potatoq_sa.worker.board import IDLE, LAST_CLAIM, MODE, PULSE, SECOND, Board, Mode
+from potatoq_sa.worker.board import DOZE, DOZE_AFTER, IDLE, LAST_CLAIM, MODE, PULSE, SECOND, Board, Mode
 from potatoq_sa.worker.burst import Burst
 from potatoq_sa.worker.keeper import Keeper
 from potatoq_sa.worker.launch import Launch
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("potatoq_sa")
 
 _TICK = 0.1
-_DOZE = 0.8
-_DOZE_AFTER = 2.0
 _GRACE = 1.0  # for a job that was asked to stop, before its process is killed
 _REVOKE_GRACE = 5.0
 _SIGN_OFF = 3.0
@@ -164,7 +162,7 @@ class Supervisor:
         """A child's death or request ends the wait, so with no job to time, it can be long."""
         if self._mode or len(self._children) < self._processes or not self._all_idle():
             self._busy_at = self._tended_at
-        return _DOZE if self._tended_at - self._busy_at > _DOZE_AFTER else _TICK
+        return DOZE if self._tended_at - self._busy_at > DOZE_AFTER else _TICK
 
     def _start_child(self) -> None:
         board = self.keeper.new_board(self._app.conf.worker_concurrency)
