@@ -5,18 +5,18 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, NestedTransaction, inspect
+from sqlalchemy import Connection, Engine, NestedTransaction, inspect
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import greenlet_spawn
 
-from potatoq_sa.enqueue import activity, recent, sending, sources
+from potatoq_sa.enqueue import activity, outbox, recent, sending, sources
 from potatoq_sa.enqueue.call_site import CallSite
 from potatoq_sa.enqueue.connection_hold import ConnectionHold, can_execute
 from potatoq_sa.enqueue.holders import Stake, highest_stake, is_open_transaction, outer_connection
 from potatoq_sa.enqueue.internals import added_objects, is_autocommit, is_over, links_of
 from potatoq_sa.enqueue.parcel import Change, Destination, Jobs, Parcel, describe
-from potatoq_sa.enqueue.watching import Watch
+from potatoq_sa.enqueue.watching import Watch, default_bind
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.model.job import NewJob
 from potatoq_sa.store.database import Database
@@ -49,12 +49,27 @@ def write(database: Database, change: Callable[[Connection], None], *, using: ob
 def current_connection(database: Database) -> Connection | None:
     """The connection that sees the jobs which are not committed yet, for test helpers."""
     sessions = recent.sessions()
+    if (holding := _of_holding_session(sessions, database)) is not None:
+        return holding
     root = highest_stake(sessions, Stake.EXPLICIT)
     own = [] if root is None else [link.connection for link in links_of(root)]
     outer = _outer_transaction(sessions)
     for connection in own if outer is None else [outer[1], *own]:
         if database.is_same(connection):
             ConnectionHold.of(connection).write_waiting(in_sqlite_savepoint=True)
+            return connection
+    return None
+
+
+def _of_holding_session(sessions: Sequence[Session], database: Database) -> Connection | None:
+    """With no outer connection, a session's jobs would get no rows until a COMMIT that may never come."""
+    for session in sessions:
+        hold = Watch.of(session).hold
+        # Rows written inside a savepoint would vanish with it, even those of jobs from before it.
+        if not (hold and hold.parcels and session.is_active) or session.in_nested_transaction():
+            continue
+        if isinstance(default_bind(session), Engine) and database.is_same(connection := session.connection()):
+            outbox.write_early(connection, hold.parcels)
             return connection
     return None
 

@@ -12,10 +12,9 @@ from sqlalchemy.util import await_only
 from sqlalchemy.util.concurrency import in_greenlet
 
 from potatoq_sa import enqueue
-from potatoq_sa.enqueue import activity, outbox, recent, sources
+from potatoq_sa.enqueue import activity, sources
 from potatoq_sa.enqueue.connection_hold import ConnectionHold
 from potatoq_sa.enqueue.internals import is_autocommit
-from potatoq_sa.enqueue.watching import Watch, default_bind
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.store import rehearsing
 from potatoq_sa.store.database import Database
@@ -35,7 +34,7 @@ class Transaction:
     def __init__(self, database: Database) -> None:
         self._database = database
         try:
-            self._connection = _of_holding_session(database) or enqueue.current_connection(database)
+            self._connection = enqueue.current_connection(database)
         except MissingGreenlet:
             raise ConfigurationError(_NEEDS_AWAIT) from None
         self._is_async = self._connection is not None and self._connection.dialect.is_async
@@ -94,19 +93,6 @@ def sqlite_savepoints() -> Iterator[None]:
     finally:
         event.remove(Engine, "savepoint", begin)
         event.remove(Engine, "release_savepoint", write)
-
-
-def _of_holding_session(database: Database) -> Connection | None:
-    """With no outer connection, a session's jobs would get no rows until a COMMIT that may never come."""
-    for session in recent.sessions():
-        hold = Watch.of(session).hold
-        # Rows written inside a savepoint would vanish with it, even those of jobs from before it.
-        if not (hold and hold.parcels and session.is_active) or session.in_nested_transaction():
-            continue
-        if isinstance(default_bind(session), Engine) and database.is_same(connection := session.connection()):
-            outbox.write_early(connection, hold.parcels)
-            return connection
-    return None
 
 
 def _write_held(connection: Connection) -> None:
