@@ -160,8 +160,8 @@ class Potatoq:
         """Close the library's own connections. They open again on the next use."""
         database, destination = self._database, self._destination
         self._database = self._destination = None
-        if close := getattr(destination, "close", None):  # only a broker has connections of its own
-            close()
+        if destination:
+            destination.close()
         if database:
             database.close()
 

@@ -31,6 +31,9 @@ class Table:
     def announce(self, jobs: Sequence[NewJob]) -> None:
         """The insert has already woken the workers."""
 
+    def close(self) -> None:
+        """The app closes the database."""
+
 
 class Dispatch:
     """Jobs that are encoded and ready to go, by a sync or an async caller."""

@@ -23,6 +23,9 @@ class Destination(Protocol):
     def announce(self, jobs: Sequence[NewJob]) -> None:
         """Their outbox rows are committed. Never raises and never blocks."""
 
+    def close(self) -> None:
+        """Close any connections of its own."""
+
 
 @dataclass(slots=True, eq=False)
 class Jobs:

@@ -32,6 +32,9 @@ class Eager:
     def announce(self, jobs: Sequence[NewJob]) -> None:
         pass
 
+    def close(self) -> None:
+        pass
+
     def send(self, jobs: Sequence[NewJob]) -> None:
         run = _Run(self._app)
         run.add(jobs)
