@@ -236,6 +236,24 @@ _SHAPES = [
     Scenario("start-up", "From a worker's launch", "shapes.start_up", [_ours(20), *_peers(pgqueuer=20)]),
 ]
 
+_DATABASES = {"PostgreSQL": ("postgresql",), "SQLite": ("sqlite",), "MariaDB": ("mysql",)}
+_BACKENDS = {**_DATABASES, "Redis": ("postgresql", "redis"), "RabbitMQ": ("postgresql", "rabbitmq")}
+
+
+def _at_two_sizes(name: str, title: str, jobs: int, backends: dict[str, tuple[str, ...]]) -> Scenario:
+    entries = [
+        Entry(OURS, size, f"{backend}, {size:,}", servers=servers)
+        for backend, servers in backends.items()
+        for size in (jobs, 10 * jobs)
+    ]
+    return Scenario(name, title, f"{name}.every_way", entries, timeout=300, side_by_side=True)
+
+
+_INTERFACES = [
+    _at_two_sizes("calling", "Sending a job and waiting for it", 1000, _BACKENDS),
+    _at_two_sizes("operating", "Looking and repairing, with 200 queues", 20_000, _DATABASES),
+]
+
 GROUPS = {
     "headline": _HEADLINE,
     "costs": _COSTS,
@@ -245,6 +263,7 @@ GROUPS = {
     "schedules": _SCHEDULES,
     "admin": _ADMIN,
     "shapes": _SHAPES,
+    "interfaces": _INTERFACES,
     "endurance": _ENDURANCE,
 }
 SCENARIOS = [scenario for group in GROUPS.values() for scenario in group]

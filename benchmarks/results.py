@@ -50,6 +50,8 @@ def figure(value: float) -> str:
 
 
 def table(scenario: Scenario, results: dict[str, Result]) -> str:
+    if scenario.side_by_side and not any(result.error for result in results.values()):
+        return _side_by_side(scenario, results)
     peers = [entry.label for entry in scenario.entries if entry.contender != OURS and entry.compared]
     latest = max(result.measured for result in results.values())
     comparison = "Times the best peer" if peers else "Of the first"
@@ -71,6 +73,18 @@ def table(scenario: Scenario, results: dict[str, Result]) -> str:
             ratio = _ratio(scenario, peers, medians, label, unit)
             spread = f"{figure(min(values))} to {figure(max(values))}"
             lines.append(f"{start} | {figure(medians[label])} {unit} | {spread} | {ratio} |")
+    return "\n".join(lines) + "\n"
+
+
+def _side_by_side(scenario: Scenario, results: dict[str, Result]) -> str:
+    lines = [
+        f"### {scenario.title}\n",
+        f"| Median | {' | '.join(results)} |",
+        "|---|" + "--:|" * len(results),
+    ]
+    for unit in next(iter(results.values())).units:
+        medians = (figure(median(result.values(unit))) for result in results.values())
+        lines.append(f"| {unit} | {' | '.join(medians)} |")
     return "\n".join(lines) + "\n"
 
 

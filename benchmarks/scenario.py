@@ -34,3 +34,4 @@ class Scenario:
     servers: tuple[str, ...] = ("postgresql",)
     timeout: float = 60
     once: bool = False  # too slow to set up again, so the measure returns the samples of all its runs
+    side_by_side: bool = False  # it has many figures, so its table has a column for each entry

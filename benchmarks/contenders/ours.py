@@ -23,7 +23,7 @@ RATE = trial.jobs // 5  # a second, for the rate-limited task
 
 broker: dict[str, Any] = {"broker": trial.broker} if trial.broker else {}
 app = potatoq_sa.Potatoq("bench", database=trial.database, **broker)
-if trial.broker and not trial.options.get("row"):
+if trial.broker and not trial.options.get("row") and trial.scenario != "calling":
     app.conf.task_ignore_result = True  # no peer keeps results on a broker either
 if trial.scenario == "soak":
     app.conf.result_expires = trial.minutes * 6  # a tenth of the soak, so that pruning takes part

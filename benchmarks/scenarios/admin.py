@@ -1,7 +1,5 @@
 """Looking at a great many jobs, and repairing them."""
 
-import time
-from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 
@@ -11,6 +9,7 @@ from benchmarks import starts
 from benchmarks.copying import copy_sample, keep_sample
 from benchmarks.processes import Processes
 from benchmarks.scenario import Sample
+from benchmarks.scenarios.operating import milliseconds
 from benchmarks.watching import analyze, sql, trial, unfinished, wait_while
 from potatoq_sa.cli import main
 
@@ -63,10 +62,10 @@ def pages(ours: ModuleType) -> list[Sample]:
 
     def sample() -> Sample:
         slowest = {
-            f"ms, {name}": max(_milliseconds(partial(fetch, path)) for path in paths)
+            f"ms, {name}": max(milliseconds(partial(fetch, path)) for path in paths)
             for name, paths in _PAGES.items()
         }
-        return {**slowest, "ms, status": _milliseconds(status)}
+        return {**slowest, "ms, status": milliseconds(status)}
 
     sample()  # compiles the templates and the statements
     return [sample() for _ in range(trial.runs)]
@@ -77,7 +76,7 @@ def retry(ours: ModuleType) -> Sample:
     keep_sample("potatoq_jobs", "one_job")
     copy_sample("one_job", "potatoq_jobs", trial.jobs, id="n::text", **_DEAD)
     analyze()
-    elapsed = _milliseconds(partial(ours.app.jobs.retry, state="dead"))
+    elapsed = milliseconds(partial(ours.app.jobs.retry, state="dead"))
     if sql("SELECT count(*) FROM potatoq_jobs WHERE state = 'ready'") != trial.jobs:
         raise RuntimeError("Some jobs were not retried.")
     return {"s": elapsed / 1000}
@@ -99,9 +98,3 @@ def _fill(ours: ModuleType) -> None:
     for number in range(100):
         ours.app.schedules.set(f"schedule-{number}", ours.noop.s(0), "0 3 * * *")
     sql("VACUUM ANALYZE")
-
-
-def _milliseconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return 1000 * (time.perf_counter() - began)
