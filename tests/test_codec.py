@@ -217,11 +217,14 @@ def test_under_any_annotation_a_value_arrives_the_same_or_is_refused_by_name(val
 
 
 @seeded
-@given(st.lists(st.one_of(st.none(), st.integers(), st.floats(), texts), min_size=8))
+@given(st.lists(hashable | st.floats() | st.just("long" * 2000), min_size=12))
 def test_a_repeated_shape_of_call_is_written_like_the_first(arguments):
-    codec = codec_for()
+    codec = codec_for(str | int | float | UUID | Decimal | date | timedelta | time | bytes | None)
     payloads = codec.encode_calls((argument,) for argument in arguments)
     assert payloads == [codec_for().encode_call((argument,), {}) for argument in arguments]
+    assert [codec.encode_call((), {"value": argument}) for argument in arguments] == [
+        codec_for().encode_call((), {"value": argument}) for argument in arguments
+    ]
     assert [repr(codec.decode_call(payload)[0][0]) for payload in payloads] == list(map(repr, arguments))
 
 
@@ -308,6 +311,39 @@ def test_a_pydantic_model_keeps_computed_defaults_and_tells_an_unset_none_from_a
     assert arrived == patch
     assert "note" not in arrived.model_fields_set
     assert ["extra" in customer.model_fields_set for customer in arrived.customers] == [True, False]
+
+
+def test_a_pydantic_model_is_checked_at_every_depth():
+    class Item(pydantic.BaseModel):
+        name: str = "a"
+        size: float = 1.0
+        _cache: int = 0
+
+    class Gift(Item):
+        pass
+
+    class Basket(pydantic.BaseModel, extra="allow"):
+        items: list[Item]
+
+    def basket(**changes):
+        item = Item()
+        for name, value in changes.items():
+            setattr(item, name, value)
+        return Basket(items=[Item(), item])
+
+    for fine in (
+        basket(),
+        basket(size=math.inf),
+        basket(name='null "$t" ' + "[" * 200),
+        Basket(items=[], n=1),
+    ):
+        assert trip(fine, Basket) == fine
+    for changed in (basket(name=Color.RED), basket(_cache=1), Basket(items=[Item(), Gift()])):
+        with pytest.raises(EncodeError, match=r"at \['items'\]\[1\]"):
+            trip(changed, Basket)
+    for changed in (Basket(items=[], when=WHEN), Basket(items=[], deep=nested(100))):
+        with pytest.raises(EncodeError, match="argument 'value'"):
+            trip(changed, Basket)
 
 
 def test_an_id_read_through_asyncpg_arrives_as_a_uuid():

@@ -1,20 +1,26 @@
 """A task's calls and results, to and from the text that is stored."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date, timedelta
+from decimal import Decimal
 from types import NoneType
 from typing import Any, NoReturn
+from uuid import UUID
 
 import msgspec
 
 from potatoq_sa.model.codec.bounds import DEFAULT_BOUNDS, Bounds, Refusal
 from potatoq_sa.model.codec.keys import canonical
 from potatoq_sa.model.codec.parameters import Parameters, Slot
-from potatoq_sa.model.codec.tags import QUOTED_TAG
-from potatoq_sa.model.codec.values import decode_value, encode_as, to_json, untag_stored
-from potatoq_sa.model.codec.wire import MAX_DIGITS
+from potatoq_sa.model.codec.tags import QUOTED_TAG, WRITE, tagged
+from potatoq_sa.model.codec.values import decode_value, encode_as, untag_stored
+from potatoq_sa.model.codec.wire import MAX_DIGITS, is_enormous, to_json
 from potatoq_sa.model.exceptions import EncodeError, MalformedPayload, UnknownArguments
 
 _SCALARS = frozenset({NoneType, bool, int, float, str})
+# Every value of these types arrives equal. A time may not, since that depends on its zone's class.
+_TAGGED = frozenset({UUID, Decimal, date, timedelta})
+_SURE = _SCALARS | _TAGGED
 _MAX_SHAPES = 1024
 _EXAMPLE = '{"args": [...], "kwargs": {...}}'
 
@@ -37,7 +43,7 @@ def _shape(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Shape:
 class Codec:
     """Encodes for one task. `skip` counts the leading parameters that the worker supplies.
 
-    Most calls are a few scalars. Once a shape of call has proved to need no conversion, the next one of
+    Most calls are a few scalars. Once a shape of call has proved to need no checks, the next one of
     that shape costs a single msgspec call.
     """
 
@@ -53,7 +59,7 @@ class Codec:
         self._parameters = Parameters(function, skip)
         self._bounds = bounds
         self._small = min(bounds.max_bytes, MAX_DIGITS)
-        self._written_as_is: dict[Shape, bool] = {}  # whether the shape has a float
+        self._proven: dict[Shape, set[type]] = {}  # each with the types in it
         self._read_as_is: set[Shape] = set()
         self.parameters: tuple[str, ...] = self._parameters.names
 
@@ -61,23 +67,27 @@ class Codec:
         if type(args) is not tuple or type(kwargs) is not dict:
             args, kwargs = self._normalised(args, kwargs)
         shape = _shape(args, kwargs) if kwargs else (*map(type, args),)
-        has_float = self._written_as_is.get(shape)
-        if has_float is not None:
+        kinds = self._proven.get(shape)
+        if kinds is not None:
             try:
-                data = to_json(_Call(args, kwargs))
+                data = to_json(_Call(args, kwargs) if kinds <= _SCALARS else _with_tags(args, kwargs))
             except ValueError:
                 pass  # a lone surrogate or an enormous int, which the full path deals with
             else:
+                fits = len(data) <= self._small or self._fits(len(data), [*args, *kwargs.values()])
                 # msgspec writes NaN and the infinities as null.
-                if len(data) <= self._small and not (has_float and b"null" in data):
+                if fits and not (float in kinds and b"null" in data):
                     return data.decode()
         slots = self._slots_for_encoding(len(args), kwargs)
         payload = self._encode(slots, args, kwargs)
         values = [*args, *kwargs.values()]
         kinds = set(map(type, values))
-        if kinds <= _SCALARS and _all_pass(slots, values) and len(self._written_as_is) < _MAX_SHAPES:
-            self._written_as_is[shape] = float in kinds
+        if kinds <= _SURE and _all_pass(slots, values) and len(self._proven) < _MAX_SHAPES:
+            self._proven[shape] = kinds
         return payload
+
+    def _fits(self, size: int, values: list[Any]) -> bool:
+        return size <= self._bounds.max_bytes and not any(map(is_enormous, values))
 
     def encode_calls(self, calls: Iterable[Sequence[Any]]) -> list[str]:
         encode = self.encode_call
@@ -164,7 +174,7 @@ class Codec:
             size += len(parts[-1])
             if size > self._bounds.max_bytes:
                 break
-        keywords = dict(zip(map(str.__str__, kwargs), parts[len(args) :], strict=False))
+        keywords = kwargs and dict(zip(map(str.__str__, kwargs), parts[len(args) :], strict=False))
         try:
             data = to_json(_Call(tuple(parts[: len(args)]), keywords))
         except UnicodeEncodeError:
@@ -200,3 +210,12 @@ class Codec:
 
 def _all_pass(slots: list[Slot], values: list[Any]) -> bool:
     return all(type(value) in slot.reader.passes for slot, value in zip(slots, values, strict=True))
+
+
+def _with_tags(args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Call:
+    return _Call((*map(_tag, args),), {name: _tag(value) for name, value in kwargs.items()})
+
+
+def _tag(value: object) -> object:
+    kind = type(value)
+    return tagged(kind, WRITE[kind](value)) if kind in _TAGGED else value

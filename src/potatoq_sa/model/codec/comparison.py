@@ -1,68 +1,104 @@
 """Compare a value with what a worker would get. `==` alone takes True for 1 and a StrEnum for its text."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence, Set
+from datetime import date, datetime
 from decimal import Decimal
+from functools import lru_cache, partial
+from operator import eq
+from types import NoneType
 from typing import Any
+from uuid import UUID
 
 from potatoq_sa.model.codec.bounds import Refusal
 from potatoq_sa.model.codec.pydantic_models import is_model
 from potatoq_sa.model.codec.records import record_fields, type_of
 
-_EXACT = frozenset({str, int, bool, float, type(None)})
+_EXACT = frozenset({str, int, bool, float, NoneType, bytes, date, datetime, UUID})
 
 
 def require_same(sent: Any, arrived: Any) -> None:
     if sent is arrived:
         return
-    kind = type_of(sent)
-    if kind is not type(arrived):
+    kind: Any = type(arrived)
+    if type(sent) is not kind and type_of(sent) is not kind:
+        name = type_of(sent).__name__
         raise Refusal(
-            f"is of type {kind.__name__}, but would arrive as {type(arrived).__name__}. "
-            f"Annotate it as {kind.__name__}, or convert it first."
+            f"is of type {name}, but would arrive as {kind.__name__}. "
+            f"Annotate it as {name}, or convert it first."
         )
-    if kind in (list, tuple, dict, set, frozenset) and len(sent) != len(arrived):
-        raise _changed(kind)
+    if not _comparer(kind)(sent, arrived):
+        raise Refusal(
+            f"would not arrive equal: this {kind.__name__} changes on the way. Pass plain data instead."
+        )
+
+
+@lru_cache(maxsize=1024)
+def _comparer(kind: Any) -> Callable[[Any, Any], bool]:
+    """Where one part of the value differs, the comparer raises, to say which."""
     if kind is dict:
-        _require_each(sent, sent, arrived)
-        _require_each(sent, sent.values(), arrived.values())
-    elif kind is list or kind is tuple:
-        _require_each(range(len(sent)), sent, arrived)
-    elif kind is set or kind is frozenset:
-        twins = {item: item for item in arrived}
-        for item in sent:
-            if item not in twins and type(item) in map(type, arrived):
-                raise _changed(kind)
-            require_same(item, twins.get(item, next(iter(arrived))))
-    elif kind is float or kind is Decimal:
-        if str(sent) != str(arrived):  # NaN equals nothing, not even itself
-            raise _changed(kind)
-    elif (fields := record_fields(type_of(sent))) is not None:
-        _require_fields([field.name for field in fields], sent, arrived)
-    elif is_model(kind):
-        # Pydantic doesn't validate defaults, so the 0 of `x: float = 0` only has to arrive equal.
-        _require_fields([name for name in vars(sent) if name in sent.model_fields_set], sent, arrived)
-        require_same(sent.model_extra, arrived.model_extra)
-        if sent != arrived:
-            raise _changed(kind)
-    elif sent != arrived:
-        raise _changed(kind)
+        return _same_dict
+    if kind in (list, tuple):
+        return _same_sequence
+    if kind in (set, frozenset):
+        return _same_set
+    if kind in (float, Decimal):  # NaN equals nothing, not even itself
+        return lambda sent, arrived: str(sent) == str(arrived)
+    if (fields := record_fields(kind)) is not None:
+        return partial(_same_record, [field.name for field in fields])
+    return partial(_same_model, frozenset(kind.model_fields)) if is_model(kind) else eq
 
 
-def _require_fields(names: list[str], sent: object, arrived: object) -> None:
-    _require_each(names, [getattr(sent, name) for name in names], [getattr(arrived, name) for name in names])
+def _same_dict(sent: dict[Any, Any], arrived: dict[Any, Any]) -> bool:
+    if len(sent) != len(arrived):
+        return False
+    keys = list(sent)
+    _require_each(range(len(keys)), keys, list(arrived), keys)
+    _require_each(range(len(keys)), list(sent.values()), list(arrived.values()), keys)
+    return True
 
 
-def _require_each(places: Iterable[object], sent: Iterable[Any], arrived: Iterable[Any]) -> None:
-    for place, one, other in zip(places, sent, arrived, strict=True):
+def _same_sequence(sent: Sequence[Any], arrived: Sequence[Any]) -> bool:
+    if len(sent) != len(arrived):
+        return False
+    _require_each(range(len(sent)), sent, arrived)
+    return True
+
+
+def _same_set(sent: Set[Any], arrived: Set[Any]) -> bool:
+    if len(sent) != len(arrived):
+        return False
+    twins = {item: item for item in arrived}
+    for item in sent:
+        if item not in twins and type(item) in map(type, arrived):
+            return False
+        require_same(item, twins.get(item, next(iter(arrived))))
+    return True
+
+
+def _same_record(names: Sequence[str], sent: object, arrived: object) -> bool:
+    ours, theirs = [getattr(sent, name) for name in names], [getattr(arrived, name) for name in names]
+    _require_each(range(len(names)), ours, theirs, names)
+    return True
+
+
+def _same_model(names: frozenset[str], sent: Any, arrived: Any) -> bool:
+    ours, theirs, given = sent.__dict__, arrived.__dict__, sent.__pydantic_fields_set__
+    unset = () if given == names else names - given
+    _require_each(names & given if unset else names, ours, theirs)
+    if sent.__pydantic_extra__ or arrived.__pydantic_extra__:
+        require_same(sent.__pydantic_extra__, arrived.__pydantic_extra__)
+    # Pydantic doesn't validate defaults, so the 0 of `x: float = 0` only has to arrive equal.
+    if unset and any(ours[name] != theirs[name] for name in unset):
+        return False
+    return bool(sent.__pydantic_private__ == arrived.__pydantic_private__)
+
+
+def _require_each(places: Iterable[Any], sent: Any, arrived: Any, labels: Sequence[Any] = ()) -> None:
+    for place in places:
+        one, other = sent[place], arrived[place]
         if type(one) in _EXACT and type(one) is type(other) and one == other:
             continue
         try:
             require_same(one, other)
         except Refusal as refusal:
-            raise refusal.inside(f"[{place!r:.40}]") from None
-
-
-def _changed(kind: type) -> Refusal:
-    return Refusal(
-        f"would not arrive equal: this {kind.__name__} changes on the way. Pass plain data instead."
-    )
+            raise refusal.inside(f"[{labels[place] if labels else place!r:.40}]") from None

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from potatoq_sa.model.codec.pydantic_models import is_model
 from potatoq_sa.model.codec.records import record_fields
-from potatoq_sa.model.codec.values import to_json
+from potatoq_sa.model.codec.wire import to_json
 
 
 def canonical(value: Any) -> str:

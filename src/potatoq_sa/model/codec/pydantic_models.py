@@ -1,25 +1,28 @@
 """Pydantic models, handled through their own methods so that pydantic is never imported here."""
 
 import sys
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+_DUMP = {"mode": "json", "by_alias": True, "round_trip": True, "warnings": False}
 
+
+@lru_cache(maxsize=1024)
 def is_model(cls: type) -> bool:
     pydantic = sys.modules.get("pydantic.main")
     return issubclass(cls, getattr(pydantic, "BaseModel", ())) and hasattr(cls, "model_dump")
 
 
 def dump_model(model: Any) -> Any:
-    """Defaults are written, since a worker might compute others, except for a None that nobody set.
+    """Defaults are written, since a worker might compute others."""
+    return model.model_dump(**_DUMP)
 
-    Written, that None would count as set, and a partial update with `exclude_unset` would erase data.
-    """
-    options = {"mode": "json", "by_alias": True, "round_trip": True, "warnings": False}
-    content = model.model_dump(**options)
-    _drop_unset_nones(content, model.model_dump(**options, exclude_unset=True))
-    return content
+
+def drop_unset_nones(model: Any, content: Any) -> None:
+    """Written, such a None would count as set, and a partial update with `exclude_unset` would erase data."""
+    _drop_unset_nones(content, model.model_dump(**_DUMP, exclude_unset=True))
 
 
 def read_model(cls: Any, value: Any) -> Any:

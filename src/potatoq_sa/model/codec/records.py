@@ -33,5 +33,6 @@ def type_of(value: object) -> Any:
     return UUID if kind.__module__.startswith("asyncpg.") and issubclass(kind, UUID) else kind
 
 
+@lru_cache(maxsize=1024)
 def is_mapped(cls: type) -> bool:
     return hasattr(cls, "_sa_class_manager")

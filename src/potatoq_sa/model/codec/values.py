@@ -8,10 +8,9 @@ from potatoq_sa.model.codec.bounds import DEFAULT_BOUNDS, Bounds, Refusal
 from potatoq_sa.model.codec.comparison import require_same
 from potatoq_sa.model.codec.readers import ANYTHING, Reader
 from potatoq_sa.model.codec.tags import QUOTED_TAG, untag
-from potatoq_sa.model.codec.wire import Writer
+from potatoq_sa.model.codec.wire import Writer, to_json
 from potatoq_sa.model.exceptions import EncodeError, MalformedPayload
 
-to_json = msgspec.json.Encoder().encode
 _from_json = msgspec.json.Decoder().decode
 
 
@@ -35,7 +34,7 @@ def encode_as(reader: Reader, value: object, what: str, bounds: Bounds, name: st
 
 def _rehearse(reader: Reader, value: object, bounds: Bounds, name: str) -> bytes:
     writer = Writer(bounds, name)
-    plain = writer.is_plain(value)
+    plain = type(value) in ANYTHING.passes and writer.is_plain(value)
     data = to_json(value if plain else writer.write(value))
     if len(data) > bounds.max_bytes:
         raise bounds.too_large()

@@ -1,30 +1,39 @@
 """Turn a value into a tree that JSON holds exactly. Annotations play no part here."""
 
+from contextlib import suppress
 from enum import Enum
 from itertools import chain
 from math import isfinite
 from pathlib import PurePath
 from typing import Any
 
+import msgspec
+
 from potatoq_sa.model.codec.bounds import Bounds, Refusal
-from potatoq_sa.model.codec.pydantic_models import dump_model, is_model
+from potatoq_sa.model.codec.pydantic_models import drop_unset_nones, dump_model, is_model
 from potatoq_sa.model.codec.records import is_mapped, record_fields, type_of
-from potatoq_sa.model.codec.tags import TAG, WRITE, tagged
+from potatoq_sa.model.codec.tags import QUOTED_TAG, TAG, WRITE, tagged
 
 # Python refuses to read or write an int of more than 4,300 decimal digits.
 MAX_DIGITS = 4000
 _MAX_INT_BITS = 3 * MAX_DIGITS
 _BUILTINS = (dict, list, tuple, set, frozenset, str, *WRITE)
 
+to_json = msgspec.json.Encoder().encode
 
-def plain_size(value: object, bounds: Bounds) -> int | None:
+
+def is_enormous(value: object) -> bool:
+    return type(value) is int and value.bit_length() > _MAX_INT_BITS
+
+
+def plain_size(value: object, room: int, max_depth: int) -> int | None:
     """A lower bound on the bytes of a value that is JSON already, or None if it needs more work.
 
     Stops counting, with a size past the limit, so that a list shared many times over can't take for ever.
     """
     size = 0
     level: list[Any] = [(value,)]
-    for _ in range(bounds.max_depth + 1):
+    for _ in range(max_depth + 1):
         lists: list[Any] = []
         dicts: list[Any] = []
         for item in chain.from_iterable(level):
@@ -41,7 +50,7 @@ def plain_size(value: object, bounds: Bounds) -> int | None:
             elif not (item is None or kind is bool or (kind is float and isfinite(item))):
                 return None
         size += 2 * sum(map(len, lists)) + 4 * sum(map(len, dicts))
-        if size > bounds.max_bytes or not (lists or dicts):
+        if size > room or not (lists or dicts):
             return size
         keys = list(chain.from_iterable(dicts))
         if not set(map(type, keys)) <= {str} or TAG in keys:
@@ -60,7 +69,7 @@ class Writer:
         self._room = bounds.max_bytes
 
     def is_plain(self, value: object, depth: int = 0) -> bool:
-        size = plain_size(value, Bounds(self._room, self._bounds.max_depth - depth))
+        size = plain_size(value, self._room, self._bounds.max_depth - depth)
         self._spend(size or 0)
         return size is not None
 
@@ -69,7 +78,7 @@ class Writer:
         self._spend(len(value) + 1 if kind in (str, bytes, bytearray) else 1)
         if value is None or kind is str or kind is bool:
             return value
-        if (kind is int and value.bit_length() <= _MAX_INT_BITS) or (kind is float and isfinite(value)):
+        if (kind is int and not is_enormous(value)) or (kind is float and isfinite(value)):
             return value
         if kind in WRITE:
             self._spend(16)
@@ -102,18 +111,29 @@ class Writer:
             raise Refusal(
                 f"{_verb(depth)} a mapped {kind.__name__} instance, which can't be queued. Pass {fix}."
             )
+        if is_model(kind):
+            return self._write_model(value, depth)
         if isinstance(value, Enum):
             return self.write(value.value, depth)
         if isinstance(value, PurePath):
             return self.write(str(value), depth)
-        if is_model(kind):
-            content = dump_model(value)
-            return content if self.is_plain(content, depth) else self.write(content, depth)
         if (fields := record_fields(kind)) is not None:
             return self.write({field.name: getattr(value, field.name) for field in fields}, depth)
         builtin = next((base for base in _BUILTINS if isinstance(value, base)), None)
         fix = f"Convert it to a plain {builtin.__name__}" if builtin else "Pass plain data or a dataclass"
         raise Refusal(f"{_verb(depth)} a value of type {kind.__name__}, which can't be queued. {fix}.")
+
+    def _write_model(self, model: Any, depth: int) -> object:
+        content = dump_model(model)
+        # The text shows at a glance that there is no None, NaN or tag in it, and no great depth.
+        with suppress(ValueError):  # a lone surrogate or an enormous int
+            text = to_json(content).decode()
+            shallow = depth + text.count("{") + text.count("[") <= self._bounds.max_depth
+            if shallow and "null" not in text and QUOTED_TAG not in text:
+                self._spend(len(text))
+                return content
+        drop_unset_nones(model, content)
+        return content if self.is_plain(content, depth) else self.write(content, depth)
 
     def _descend(self, depth: int) -> int:
         if depth >= self._bounds.max_depth:
