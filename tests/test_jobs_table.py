@@ -1,15 +1,20 @@
 """Claims stay cheap and exact whatever the table holds. Cost is counted in pages and statements, not time."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, select
 
 from potatoq_sa import Limit
 from potatoq_sa.model.claims import Claimant, Order, Position
+from potatoq_sa.model.exceptions import OperationalError
+from potatoq_sa.model.job import Keys, NewJob, Route, Stream
 from potatoq_sa.model.outcomes import Succeeded
-from potatoq_sa.store import claiming, keyed, settling
+from potatoq_sa.store import claiming, inserting, keyed, settling
 from potatoq_sa.store.clock import EPOCH
+from potatoq_sa.store.tables import jobs
 from tests.effort import statements
 from tests.project import count, sql, working
 from tests.waiting import wait_until
@@ -45,6 +50,65 @@ def pages_read(app, work):
 @pytest.fixture
 def task(app):
     return app.task(lambda key=0: None, name="task")
+
+
+@pytest.mark.backends("postgres", "sqlite", "mariadb", "mysql")
+@pytest.mark.parametrize("payload", ["{}", '{\n\t"args": ["\\n"]\r\n}', ""])
+@pytest.mark.parametrize("size", [1, 60])
+def test_every_column_is_stored_as_it_was_given(app, payload, size):
+    stream, keys = Stream("", "", "task", Route.INTAKE, -3), Keys("a", "b", None, "d")
+    moment = datetime(2100, 1, 2, 3, 4, 5, 6, UTC)
+    bare = [NewJob(f"bare {n}", stream, payload) for n in range(size)]
+    full = [
+        NewJob("é", stream, payload, '{"x": 1}', moment, 0.0, keys, "flow", "before"),
+        NewJob("NULL", stream._replace(queue="q"), "{}", None, 1e-7, moment, pending=0),
+    ]
+    for batch in (bare, [*full, *bare], full[:1]):
+        sql(app, "DELETE FROM potatoq_jobs")
+        inserting.send(app.database, batch)
+        query = select(jobs).order_by(jobs.c.seq)
+        rows = app.database.autocommit(lambda connection, query=query: connection.execute(query).all())
+        for job, row in zip(batch, rows, strict=True):
+            for name in ("id", "payload", "meta", "state", "workflow", "after_id", "pending"):
+                assert getattr(row, name) == getattr(job, name)
+            assert Stream(row.app, row.queue, row.task, row.route, row.priority) == job.stream
+            assert Keys(row.lane, row.concurrency_key, row.order_key, row.unique_key) == (job.keys or Keys())
+            for stored, given in [(row.run_at, job.run_at or 0.0), (row.expires_at, job.expires_at)]:
+                if isinstance(given, float):
+                    assert abs(stored - row.enqueued_at) < timedelta(seconds=1)
+                else:
+                    assert stored == given
+
+
+@pytest.mark.backends("postgres")
+def test_overlapping_async_calls_share_inserts_and_a_cancelled_one_is_still_sent(app, task):
+    async def send():
+        with app.database.engine.connect() as blocker:
+            blocker.exec_driver_sql("BEGIN; LOCK potatoq_jobs")
+            calls = [asyncio.create_task(task.adelay(n)) for n in range(100)]
+            await asyncio.sleep(0)
+            calls.pop().cancel()
+            assert not any(call.done() for call in calls)
+        await asyncio.gather(*calls)
+
+    task.delay()
+    with statements(app) as sent:
+        asyncio.run(send())
+    assert count(app) == 101
+    assert sum("INSERT" in statement for statement, _ in sent) <= 2
+
+
+@postgres_only
+def test_a_job_that_the_database_refuses_fails_no_other_async_call(app, task):
+    async def send():
+        return await asyncio.gather(*(task.adelay(n) for n in [*range(1, 50), 0]), return_exceptions=True)
+
+    sql(
+        app, "ALTER TABLE potatoq_jobs ADD CHECK (1 / CAST(CAST(payload AS json) #>> '{args,0}' AS int) >= 0)"
+    )
+    *sent, refused = asyncio.run(send())
+    assert isinstance(refused, OperationalError)
+    assert sorted(sql(app, "SELECT id FROM potatoq_jobs")) == sorted((result.id,) for result in sent)
 
 
 @postgres_only

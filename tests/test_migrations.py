@@ -11,6 +11,7 @@ from sqlalchemy import Column, NullPool, Text, create_engine, event, inspect, ma
 
 from potatoq_sa import Potatoq
 from potatoq_sa.migrations import migrate
+from potatoq_sa.migrations.dialects.postgresql import AlterTableIfAble
 from potatoq_sa.migrations.steps import STEPS
 from potatoq_sa.model.exceptions import OperationalError, SchemaError
 from potatoq_sa.store import tables
@@ -217,6 +218,15 @@ def test_owning_the_schema_is_privilege_enough(postgres_url):
 def test_migrate_works_through_pgbouncer(pgbouncer, postgres_url):
     run_migrate(pgbouncer.url_for(postgres_url))
     assert our_tables(postgres_url) == set(tables.metadata.tables)
+
+
+def test_arguments_are_compressed_with_lz4_where_the_server_can(postgres_url):
+    run_migrate(postgres_url)
+    lz4 = sql(postgres_url, "SELECT CAST(attrelid AS regclass) FROM pg_attribute WHERE attcompression = 'l'")
+    assert sorted(name for (name,) in lz4) == ["potatoq_history", "potatoq_jobs"]
+    with engine_for(postgres_url).connect() as connection:
+        connection.execute(AlterTableIfAble(tables.jobs, "ALTER payload SET NO SUCH THING"))
+        assert connection.exec_driver_sql("SELECT count(*) FROM potatoq_jobs").scalar() == 0
 
 
 def test_vacuum_suits_a_queue(postgres_url):

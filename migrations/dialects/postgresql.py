@@ -26,6 +26,17 @@ def _compile_alter_table(element: AlterTable, compiler: DDLCompiler, **options: 
     return f"ALTER TABLE {compiler.preparer.format_table(element.table)} {element.change}"
 
 
+class AlterTableIfAble(AlterTable):
+    """For a change that an older server, or one built without the feature, may refuse."""
+
+
+@compiles(AlterTableIfAble)
+def _compile_if_able(element: AlterTableIfAble, compiler: DDLCompiler, **options: Any) -> str:
+    change = _compile_alter_table(element, compiler)
+    unable = "syntax_error OR feature_not_supported"
+    return f"DO $potatoq$ BEGIN EXECUTE $sql${change}$sql$; EXCEPTION WHEN {unable} THEN NULL; END $potatoq$"
+
+
 class PostgreSQL:
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
     scripts_are_atomic = True

@@ -29,7 +29,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable, DropTable
 from sqlalchemy.types import TypeEngine
 
 from potatoq_sa.migrations.dialects.mysql import indexes_so_far
-from potatoq_sa.migrations.dialects.postgresql import AlterTable
+from potatoq_sa.migrations.dialects.postgresql import AlterTable, AlterTableIfAble
 
 TABLES: tuple[str, ...] = (
     "potatoq_jobs",
@@ -117,6 +117,10 @@ def upgrade(op: Operations, schema: str | None) -> None:
         # A claim adds a second entry for its row to each of these. Leave room, or every page splits.
         for name in ("potatoq_jobs_pkey", "potatoq_jobs_id"):
             op.execute(AlterTable(Table(name, MetaData(schema=schema)), "SET (fillfactor = 48)"))
+        # The default compression doubles the time that it takes to enqueue large arguments.
+        for name in ("potatoq_jobs", "potatoq_history"):
+            table = Table(name, MetaData(schema=schema))
+            op.execute(AlterTableIfAble(table, "ALTER payload SET COMPRESSION lz4"))
 
 
 def downgrade(op: Operations, schema: str | None) -> None:

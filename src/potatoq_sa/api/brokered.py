@@ -28,6 +28,7 @@ _NEWS_INTERVAL = 0.005
 
 
 class Brokered:
+    only_stores = True
     _announcing: bool
 
     def __init__(self, app: "Potatoq") -> None:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class Table:
     """The destination when there is no broker."""
 
+    only_stores = True
+
     def __init__(self, app: "Potatoq") -> None:
         self._app = app
 

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from potatoq_sa import enqueue
@@ -78,14 +77,13 @@ class Plan:
         stream = self.stream
         if call.queue is not None or call.priority is not None:
             priority = stream.priority if call.priority is None else call.priority
-            stream = stream._replace(queue=call.queue or stream.queue, priority=priority)
+            stream = Stream(stream.app, call.queue or stream.queue, stream.task, stream.route, priority)
         if call.task_id is not None or (waiting and self.limits):
             stream = stream._replace(route=Route.INTAKE)
         ids = ids or (new_ids(len(payloads)) if call.task_id is None else [call.task_id])
         run_at = call.eta or max(call.countdown or 0.0, self.limits.debounce or 0.0) or None
-        shared = (stream, self.app.hooks.meta_for(stream, ids, call.headers, meta), run_at, call.expires)
-        streams, *rest = map(repeat, shared)
-        jobs = list(map(NewJob, ids, streams, payloads, *rest))
+        extra, expires = self.app.hooks.meta_for(stream, ids, call.headers, meta), call.expires
+        jobs = [NewJob(ids[n], stream, payload, extra, run_at, expires) for n, payload in enumerate(payloads)]
         if stream.route.keyed:
             mergeable = not (meta and meta.step)
             for job in jobs:

@@ -22,13 +22,13 @@ class Stake(IntEnum):
 
 
 def highest_stake(sessions: Sequence[Session], at_least: Stake) -> SessionTransaction | None:
-    best = None
+    best, to_beat = None, at_least - 1
     for session in sessions:
         root = session.get_transaction()
-        if root is not None and (stake := _stake_of(root)) >= at_least:
+        if root is not None and (stake := _stake_of(root)) > to_beat:
             if stake is Stake.WRITES:
                 return root
-            best, at_least = root, Stake(stake + 1)
+            best, to_beat = root, stake
     return best
 
 

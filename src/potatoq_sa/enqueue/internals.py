@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, NestedTransaction, Transaction
 from sqlalchemy.orm import Session, SessionTransaction
 from sqlalchemy.orm import session as session_module
+from sqlalchemy.orm.session import SessionTransactionState
+
+_SETTLED = tuple(SessionTransactionState[name] for name in ("DEACTIVE", "COMMITTED", "CLOSED"))
 
 
 class Link(NamedTuple):
@@ -23,19 +26,19 @@ class Link(NamedTuple):
 
 
 def links_of(root: SessionTransaction) -> list[Link]:
-    return [Link(*entry) for entry in dict.fromkeys(tuple(root._connections.values()))]
+    return [*map(Link._make, dict.fromkeys(tuple(root._connections.values())))]
 
 
 def is_committing(transaction: SessionTransaction) -> bool:
     """Whether it is past its last flush. A failed COMMIT leaves it so."""
-    return transaction._state.name == "PREPARED"
+    return transaction._state is SessionTransactionState.PREPARED
 
 
 def is_over(transaction: SessionTransaction) -> bool:
     """Whether its fate is settled. `is_active` is also false while it connects, and during COMMIT."""
     if is_committing(transaction):
         return not all(link.transaction.is_active for link in links_of(transaction))
-    return transaction._state.name in ("DEACTIVE", "COMMITTED", "CLOSED")
+    return transaction._state in _SETTLED
 
 
 def is_autocommit(connection: Connection) -> bool:

@@ -14,6 +14,9 @@ from potatoq_sa.store.database import Database
 class Destination(Protocol):
     """Where one app's jobs go."""
 
+    only_stores: bool
+    """Whether `send` runs none of the user's code, so that one call can serve several callers."""
+
     def outbox(self) -> Database | None:
         """Where held jobs get their rows. None: they get none, and are sent after COMMIT."""
 

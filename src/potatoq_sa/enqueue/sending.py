@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary, finalize
 from sqlalchemy.util import await_only
 from sqlalchemy.util.concurrency import in_greenlet
 
+from potatoq_sa.enqueue import courier
 from potatoq_sa.enqueue.ending import Ending
 from potatoq_sa.enqueue.parcel import Jobs, Parcel, merge
 from potatoq_sa.enqueue.sqlite_lock import blocker_of
@@ -23,7 +24,11 @@ log = logging.getLogger("potatoq_sa")
 
 
 def send_now(parcel: Parcel) -> None:
-    if not _put_off(parcel):
+    if _put_off(parcel):
+        return
+    if in_greenlet() and isinstance(parcel, Jobs) and courier.can_carry(parcel):
+        await_only(courier.send(parcel))
+    else:
         _off_the_loop(parcel.send)
 
 

@@ -1,7 +1,6 @@
 """Following a bound session through SQLAlchemy's events. Other sessions pass these listeners untouched."""
 
 import threading
-from contextlib import suppress
 from typing import Any
 from weakref import WeakSet, ref
 
@@ -52,9 +51,10 @@ def watch(session: Any) -> None:
 
 def default_bind(session: Session) -> Engine | Connection | None:
     # Flask-SQLAlchemy raises RuntimeError outside an application context.
-    with suppress(UnboundExecutionError, RuntimeError):
+    try:
         return session.get_bind()
-    return None
+    except (UnboundExecutionError, RuntimeError):
+        return None
 
 
 def _hold_of(session: Session) -> SessionHold | None:

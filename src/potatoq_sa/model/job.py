@@ -180,13 +180,16 @@ class Job(msgspec.Struct, gc=False):
 
 
 def new_id() -> str:
-    return new_ids(1)[0]
+    """A version 7 UUID. They rise with time, so the id indexes grow at one end and stay in cache."""
+    stamp = (time.time_ns() // 1_000_000).to_bytes(6).hex()
+    noise = os.urandom(9).hex()
+    return f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-8{noise[3:6]}-0{noise[7:]}"
 
 
 def new_ids(count: int) -> list[str]:
-    """Version 7 UUIDs. They rise with time, so the id indexes grow at one end and stay in cache."""
-    stamp = f"{time.time_ns() // 1_000_000:012x}"
-    noise = os.urandom(9).hex()
-    prefix = f"{stamp[:8]}-{stamp[8:]}-7{noise[:3]}-8{noise[3:6]}-"
-    first = int(noise[6:], 16) >> 1
-    return [f"{prefix}{number:012x}" for number in range(first, first + count)]
+    """Each is one more than the last. The zero that begins an id's last part leaves room for that."""
+    first = new_id()
+    if count == 1:
+        return [first]
+    prefix, start = first[:-12], int(first[-12:], 16)
+    return [f"{prefix}{number:012x}" for number in range(start, start + count)]

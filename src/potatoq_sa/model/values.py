@@ -53,6 +53,8 @@ def flag(name: str, value: Any) -> bool:
 
 def whole(low: int, high: int = 2**31 - 1) -> Check[int]:
     def checked(name: str, value: Any) -> int:
+        if type(value) is int and low <= value <= high:
+            return value
         number = int(value) if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d+\s*", value) else value
         if not isinstance(number, int) or isinstance(number, bool) or not low <= number <= high:
             refuse(name, value, f"a whole number from {low}" + (f" to {high}" if high < 2**31 - 1 else " up"))

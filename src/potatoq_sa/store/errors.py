@@ -2,6 +2,7 @@
 
 from potatoq_sa.store.mysql_errors import says_read_only
 
+_DATA_EXCEPTION = "22"
 _READ_ONLY_TRANSACTION = "25006"
 
 
@@ -12,6 +13,11 @@ def sqlstate(error: BaseException | None) -> str | None:
             return str(code)
         error = getattr(error, "orig", None) or error.__cause__
     return None
+
+
+def is_bad_data(error: BaseException) -> bool:
+    """Such as a character that the database's encoding lacks. Nothing was written."""
+    return (sqlstate(error) or "").startswith(_DATA_EXCEPTION)
 
 
 def is_refusal_to_write(error: BaseException) -> bool:

@@ -23,6 +23,8 @@ _MOST_ATTEMPTS = 100  # nothing waits here, so a task that snoozes until some ti
 
 
 class Eager:
+    only_stores = False
+
     def __init__(self, app: "Potatoq") -> None:
         self._app = app
 

@@ -19,12 +19,11 @@ _EXACT = frozenset({str, int, bool, float, NoneType, bytes, date, datetime, UUID
 def require_same(sent: Any, arrived: Any) -> None:
     if sent is arrived:
         return
-    kind: Any = type(arrived)
-    if type(sent) is not kind and type_of(sent) is not kind:
-        name = type_of(sent).__name__
+    kind: Any = type(sent)
+    if type(arrived) is not kind and type(arrived) is not (kind := type_of(sent)):
         raise Refusal(
-            f"is of type {name}, but would arrive as {kind.__name__}. "
-            f"Annotate it as {name}, or convert it first."
+            f"is of type {kind.__name__}, but would arrive as {type(arrived).__name__}. "
+            f"Annotate it as {kind.__name__}, or convert it first."
         )
     if not _comparer(kind)(sent, arrived):
         raise Refusal(

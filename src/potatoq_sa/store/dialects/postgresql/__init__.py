@@ -1,6 +1,6 @@
 """PostgreSQL."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC
 from functools import lru_cache
 from hashlib import blake2b
@@ -13,23 +13,22 @@ from sqlalchemy import ARRAY, URL, ColumnElement, Connection, Engine, Text, any_
 from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
-from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
+from potatoq_sa.model.job import Ending, Job, NewJob, Route, State, Stream
 from potatoq_sa.store.dialects.connecting import has_hung_up
-from potatoq_sa.store.dialects.portable import UNBEGUN, Dialect, Listener
-from potatoq_sa.store.dialects.postgresql import connecting, direct, listener
+from potatoq_sa.store.dialects.portable import Dialect, Listener
+from potatoq_sa.store.dialects.postgresql import connecting, direct, inserting, listener
 from potatoq_sa.store.dialects.postgresql.statements import Statements
 from potatoq_sa.store.errors import sqlstate
-from potatoq_sa.store.rows import Row, insert_values, stream_from
+from potatoq_sa.store.rows import Row, stream_from
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _BEGIN_POOLED = _BEGIN + "".join(f"; SET LOCAL {name} = '{to}'" for name, to in connecting.SETTINGS.items())
 _TAG = text("SELECT set_config('application_name', :tag, true)")
 _COPY_FROM = 50  # jobs
-_MAX_INSERT_BYTES = 64 * 2**20
 _CONFLICTS = ("40001", "40P01")  # serialization failure, deadlock
 
 _Unusual = tuple[int, int, int, int, str | None, str | None, bool]
-_decode_claimed = msgspec.json.Decoder(tuple[list[int], list[str], list[str], list[_Unusual] | None]).decode
+_decode_claimed = msgspec.json.Decoder(tuple[list[int], list[str], list[_Unusual] | None]).decode
 
 
 class PostgreSQL(Dialect):
@@ -97,7 +96,7 @@ class PostgreSQL(Dialect):
         if streams is None:
             connection.execute(text("SELECT pg_notify(:channel, '')"), {"channel": self._channel})
         elif streams:
-            connection.execute(self._sql.wake, self._wakes(streams))
+            self._sql.wake.rows(connection, self._wakes(streams))
 
     def _wakes(self, streams: Collection[Stream]) -> dict[str, str]:
         one_per_queue = dict(_notice(self._channel, stream) for stream in streams)
@@ -109,11 +108,12 @@ class PostgreSQL(Dialect):
         return column == any_(cast(listed, ARRAY(Text if column.type.python_type is str else column.type)))
 
     def insert(self, connection: Connection, new: Sequence[NewJob], *, wake: bool) -> None:
-        stream, own = new[0].stream, UNBEGUN in connection.info
+        stream, own = new[0].stream, connecting.OWN in connection.info
         bare = wake and all(job.stream is stream and job.is_bare for job in new)
         if bare and len(new) == 1:
             self._insert_bare(connection, new[0])
-        elif bare and own and len(new) >= _COPY_FROM:
+        # A job for intake may come from another program, whose JSON may have line breaks.
+        elif bare and own and len(new) >= _COPY_FROM and stream.route is not Route.INTAKE:
             self.begin(connection)
             direct.copy(connection, self._sql.copy_bare, stream, new)
             self.wake(connection, [stream])
@@ -127,12 +127,12 @@ class PostgreSQL(Dialect):
         self._sql.insert_bare.rows(connection, values)
 
     def _insert_any(self, connection: Connection, new: Sequence[NewJob], wake: bool) -> None:
-        *earlier, last = _by_size(new)
+        *earlier, last = inserting.chunks(new)
         streams = {job.stream for job in new if job.state is State.READY} if wake else ()
         for chunk in earlier:
             self.begin(connection)
-            connection.execute(self._sql.insert, {"rows": _json(chunk), **self._wakes(())})
-        connection.execute(self._sql.insert, {"rows": _json(last), **self._wakes(streams)})
+            self._sql.insert.rows(connection, inserting.parameters(chunk) | self._wakes(()))
+        self._sql.insert.rows(connection, inserting.parameters(last) | self._wakes(streams))
 
     def heads(self, connection: Connection, apps: Sequence[str]) -> list[Head]:
         self._steer_planner(connection)
@@ -149,8 +149,8 @@ class PostgreSQL(Dialect):
         total = 0
         for row in rows:
             stream = stream_from(row)
-            run_at, seq, size, reply = row[5:]
-            seqs, ids, payloads, unusual = _decode_claimed(reply)
+            run_at, seq, size, payloads, reply = row[5:]
+            seqs, ids, unusual = _decode_claimed(reply)
             taken = list(map(Job, seqs, ids, payloads, repeat(stream), repeat(claimant.claim)))
             if unusual:
                 by_seq = dict(zip(seqs, taken, strict=True))
@@ -185,19 +185,6 @@ class PostgreSQL(Dialect):
         }
         [(left,)] = (self._sql.archive if ending else self._sql.delete).rows(connection, values)
         return msgspec.json.decode(left or "[]", type=set[int])
-
-
-def _by_size(new: Sequence[NewJob]) -> Iterator[list[dict[str, Any]]]:
-    """PostgreSQL takes no value over a gigabyte."""
-    chunk: list[dict[str, Any]] = []
-    size = 0
-    for job in new:
-        if size > _MAX_INSERT_BYTES:
-            yield chunk
-            chunk, size = [], 0
-        chunk.append({name: value for name, value in insert_values(job).items() if value is not None})
-        size += len(job.payload) + 300
-    yield chunk
 
 
 def _json(value: object) -> str:

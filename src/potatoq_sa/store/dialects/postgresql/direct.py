@@ -33,6 +33,7 @@ class Statement:
         with _driver(connection) as driver:
             if (cursor := info.get("potatoq_cursor")) is None:
                 cursor = info["potatoq_cursor"] = psycopg.RawCursor(driver)
+                cursor.format = psycopg.pq.Format.BINARY
             return list(cursor.execute(self.raw, [values[name] for name in self._names]).fetchall())
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import TextClause, text
 
 from potatoq_sa.store.dialects.portable import COPIED_TO_HISTORY
 from potatoq_sa.store.dialects.postgresql.direct import Statement
+from potatoq_sa.store.dialects.postgresql.inserting import COLUMNS
 
 # NOTIFY holds a global lock through COMMIT, so only one transaction at a time notifies for a queue.
 # Workers find the others' jobs by polling again soon after.
@@ -16,18 +17,23 @@ FROM json_to_recordset(CAST(CAST(:wakes AS text) AS json)) AS wakes(key bigint, 
 WHERE pg_try_advisory_xact_lock(key)
 """
 
-_INSERT = """
-INSERT INTO {jobs} (app, queue, task, route, priority, id, payload, state, meta, workflow, after_id, pending,
-                    lane, concurrency_key, order_key, unique_key, run_at, expires_at)
-SELECT app, queue, task, route, priority, id, payload, state, meta, workflow, after_id, pending,
+_SPLIT = ", ".join(
+    f"unnest(CAST(string_to_array(columns[{place}], CAST(:cell AS text), '') AS {kind}[])) AS {name}"
+    for place, (name, kind) in enumerate(COLUMNS.items(), 1)
+)
+
+# OFFSET keeps the planner from splitting the whole text again for each column.
+_INSERT = f"""
+INSERT INTO {{jobs}} (app, queue, task, route, priority, id, payload, state, meta, workflow, after_id,
+                      pending, lane, concurrency_key, order_key, unique_key, run_at, expires_at)
+SELECT coalesce(app, ''), coalesce(queue, ''), coalesce(task, ''), route, priority, coalesce(id, ''),
+       coalesce(payload, ''), coalesce(state, 'ready'), meta, workflow, after_id, pending,
        lane, concurrency_key, order_key, unique_key,
-       greatest(due_at, statement_timestamp() + make_interval(secs => due_in)),
+       greatest(due_at, statement_timestamp() + make_interval(secs => coalesce(due_in, 0))),
        coalesce(expiry_at, statement_timestamp() + make_interval(secs => expiry_in))
-FROM json_to_recordset(CAST(CAST(:rows AS text) AS json)) AS new(
-    app text, queue text, task text, route smallint, priority smallint, id text, payload text, state text,
-    meta text, workflow text, after_id text, pending integer,
-    lane text, concurrency_key text, order_key text, unique_key text,
-    due_at timestamptz, due_in float8, expiry_at timestamptz, expiry_in float8)
+FROM (SELECT {_SPLIT}
+      FROM (SELECT string_to_array(CAST(:rows AS text), CAST(:column AS text)) AS columns OFFSET 0) AS given
+) AS new
 """
 
 _STREAM = "app, queue, task, route, priority"
@@ -73,8 +79,8 @@ WITH claimed AS (
               coalesce(expires_at < statement_timestamp(), false) AS expired)
 SELECT {_STREAM}, max(run_at), CASE WHEN min(run_at) = max(run_at) THEN max(seq) ELSE 0 END,
        sum(octet_length(payload) + coalesce(octet_length(input), 0)),
-       CAST(json_build_array(
-           array_agg(seq), array_agg(id), array_agg(payload),
+       array_agg(payload), CAST(json_build_array(
+           array_agg(seq), array_agg(id),
            json_agg(json_build_array(seq, retries, crashes, losses, meta, input, expired))
            FILTER (WHERE retries + crashes + losses > 0 OR meta IS NOT NULL OR input IS NOT NULL OR expired)
        ) AS text)
@@ -129,8 +135,8 @@ class Statements:
             schema = quoted_schema.replace(":", r"\:")
             return text(template.format(jobs=f"{schema}.potatoq_jobs", history=f"{schema}.potatoq_history"))
 
-        self.wake = compiled(_WAKE)
-        self.insert = compiled(f"WITH inserted AS ({_INSERT}) {_WAKE}")
+        self.wake = Statement(compiled(_WAKE))
+        self.insert = Statement(compiled(f"WITH inserted AS ({_INSERT}) {_WAKE}"))
         self.insert_bare = Statement(compiled(_INSERT_BARE))
         self.copy_bare = f"COPY {quoted_schema}.potatoq_jobs ({_STREAM}, id, payload) FROM STDIN".encode()
         self.heads = Statement(compiled(_HEADS))
