@@ -14,6 +14,7 @@ from potatoq_sa.exceptions import ConfigurationError
 from potatoq_sa.model.masking import MASK
 from potatoq_sa.model.views import Count, Paused
 from potatoq_sa.store import browsing, repairing
+from tests.effort import statements
 from tests.project import ROOT, count, sql, working
 from tests.test_docs import blocks
 from tests.waiting import wait_until
@@ -479,6 +480,18 @@ def effort(connection, spent):
     before = connection.execute(so_far).one()
     yield
     spent.append(tuple(b - a for a, b in zip(before, connection.execute(so_far).one(), strict=True)))
+
+
+@pytest.mark.backends("postgres", "sqlite")
+def test_a_repair_reads_no_more_for_each_job_when_there_are_many_queues(app, monkeypatch):
+    task = app.task(lambda: None, name="task")
+    monkeypatch.setattr(repairing, "BATCH", 10)
+    for queue in range(20):
+        task.delay_many([()] * 25, queue=f"q{queue}")
+    with statements(app) as sent:
+        assert app.jobs.delete(state="ready") == 500
+    batches = 20 * 3
+    assert sum("ORDER BY" in statement and "LIMIT" in statement for statement, _ in sent) < batches + 30
 
 
 @pytest.mark.backends("postgres", "sqlite")

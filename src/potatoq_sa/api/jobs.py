@@ -131,7 +131,9 @@ class Jobs:
 
     def _all_matching(self, repair: repairing.Repair, wanted: Filter) -> Iterable[int]:
         def shelves(connection: Connection, app: str, name: str) -> builtins.list[Shelf]:
-            return [*Shelves(connection, app).matching(wanted, [name])]
+            """One for each range, or every batch would look through them all."""
+            whole = Shelves(connection, app).matching(wanted, [name])
+            return [shelf._replace(ranges=[values]) for shelf in whole for values in shelf.ranges]
 
         database = self._app.database
         last = database.autocommit(repairing.last_seq)

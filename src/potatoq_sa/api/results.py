@@ -18,7 +18,7 @@ from potatoq_sa.store import records
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
 
-_FIRST_PAUSE = 0.002
+_FIRST_PAUSE = 0.0005
 _LONGEST_PAUSE = 0.1
 _EAGER_RESULTS = 10_000
 
@@ -97,7 +97,7 @@ class Results:
             if all(future.done() for future in waiting):
                 continue  # a caller who reads finished results in turn must not wait between them
             # A stream of newcomers must not keep a connection busy.
-            time.sleep(min(max(4 * (time.monotonic() - started), _FIRST_PAUSE), 1.0))
+            time.sleep(min(max(2 * (time.monotonic() - started), _FIRST_PAUSE), 1.0))
             pause = _FIRST_PAUSE if self._newcomer.wait(pause) else min(pause * 1.5, _LONGEST_PAUSE)
 
     def _still_waiting(self) -> dict["Future[Record]", str]:

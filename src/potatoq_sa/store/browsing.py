@@ -1,5 +1,6 @@
 """Listing and counting jobs. Every call reads a bounded number of rows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from sqlalchemy import (
     Subquery,
     Table,
     and_,
+    bindparam,
     case,
     func,
     literal,
@@ -24,7 +26,7 @@ from potatoq_sa.model.views import Count
 from potatoq_sa.store.clock import Instant, now
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.rows import Row
-from potatoq_sa.store.shelves import NEVER, SHELF_NAMES, STORED_STATES, Conditions, Key, Shelf, Shelves
+from potatoq_sa.store.shelves import NEVER, SHELF_NAMES, STORED_STATES, Key, Ranges, Shelf, Shelves
 from potatoq_sa.store.tables import history, in_state, jobs, progress, workers
 
 SCAN = 40_000
@@ -95,18 +97,17 @@ def scan(connection: Connection, shelf: Shelf, after: Key | None, limit: int) ->
     """The first matches, and the key at which the search gave up, if it did."""
     found: list[Key] = []
     edges: list[Key] = []
-    for span in shelf.ranges:
-        keys = select(*shelf.order).where(*shelf.after(after), *span).order_by(*shelf.ordering)
-        matches = keys
-        if shelf.sieve:
-            window = _window(shelf, keys, SCAN)
-            order = list(window.c)[:2]
-            matches = select(*order).where(window.c.hit == 1).order_by(*shelf.sorted_by(order))
-        rows = connection.execute(matches.limit(limit)).all()
+    matches = keys = shelf._replace(span=[*shelf.after(after), *shelf.span]).keys
+    if shelf.sieve:
+        window = _window(shelf, keys, SCAN)
+        order = list(window.c)[:2]
+        matches = select(*order).where(window.c.hit == 1).order_by(*shelf.sorted_by(order))
+    matches, edge = matches.limit(limit), keys.offset(_share(shelf, SCAN) - 1).limit(1)
+    for values in shelf.ranges:
+        rows = connection.execute(matches, values).all()
         found += [(first, seq) for first, seq in rows]
         if shelf.sieve and len(rows) < limit:
-            edge = connection.execute(keys.offset(_share(shelf, SCAN) - 1).limit(1))
-            edges += [(first, seq) for first, seq in edge]
+            edges += [(first, seq) for first, seq in connection.execute(edge, values)]
     # Past the nearest edge, one range's matches could hide another's.
     horizon = (max if shelf.newest_first else min)(edges, default=None)
     if horizon:
@@ -121,51 +122,65 @@ def _window(shelf: Shelf, keys: Select[Any, Any], rows: int) -> Subquery:
 
 
 def _share(shelf: Shelf, rows: int) -> int:
-    return max(rows // len(shelf.ranges), 1)
+    return max(rows // (len(shelf.ranges) or 1), 1)
 
 
-def exactly(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> list[Conditions]:
-    """Conditions that between them find the rows of these keys."""
+def exactly(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> Shelf:
+    """The ranges that between them hold just the rows of these keys."""
     these = dialect_of(connection).among(shelf.table.c.seq, [seq for _, seq in keys])
     if shelf.table is jobs:
-        return [[these]]
+        return shelf._replace(span=[these], ranges=[{}])
     # History's key doesn't begin with `seq`.
     moment, seq = keys[0]
     period = [*shelf.after((moment, seq + 1)), *shelf.up_to(keys[-1])]
-    return [[whose, *period, these] for whose, *_ in shelf.ranges]
+    return shelf._replace(span=[shelf.span[0], *period, these])
 
 
 def _load(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> list[Row]:
-    query = select(*view_columns(shelf.table))
-    by_seq = {
-        row.seq: row
-        for these in exactly(connection, shelf, keys)
-        for row in connection.execute(query.where(*these))
-    }
+    these = exactly(connection, shelf, keys)
+    query = select(*view_columns(shelf.table)).where(*these.span)
+    by_seq = {row.seq: row for values in these.ranges for row in connection.execute(query, values)}
     return [by_seq[seq] for _, seq in keys if seq in by_seq]
 
 
 def count(connection: Connection, app: str, wanted: Filter, cap: int) -> Count:
-    return count_on(connection, list(Shelves(connection, app).matching(wanted)), cap)
+    total = Count(0)
+    for shelf in Shelves(connection, app).matching(wanted):
+        total = _Counter(shelf, cap).add(connection, shelf.ranges, total)
+    return total
 
 
-def count_on(connection: Connection, shelves: Sequence[Shelf], cap: int) -> Count:
-    total, cut_short, rows = 0, False, max(SCAN, 2 * cap + 2)
-    for shelf in shelves:
-        for span in shelf.ranges:
-            keys = select(*shelf.order).where(*span).order_by(*shelf.ordering)
-            if shelf.sieve:
-                window = _window(shelf, keys, rows)
-                seen, hits = connection.execute(select(func.count(), func.sum(window.c.hit))).one()
-                cut_short |= seen == _share(shelf, rows)
-            else:
-                hits = connection.scalar(
-                    select(func.count()).select_from(keys.limit(cap + 1 - total).subquery())
-                )
+def count_by_queue(connection: Connection, shelf: Shelf, cap: int) -> dict[str, Count]:
+    """For the ready and the scheduled shelf, whose ranges are streams."""
+    queues = defaultdict(list)
+    for values in shelf.ranges:
+        queues[values["queue"]].append(values)
+    counter = _Counter(shelf, cap)
+    return {queue: counter.add(connection, ranges, Count(0)) for queue, ranges in queues.items()}
+
+
+class _Counter:
+    def __init__(self, shelf: Shelf, cap: int) -> None:
+        self._cap = cap
+        self._most_seen = None
+        if shelf.sieve:
+            rows = max(SCAN, 2 * cap + 2)
+            self._most_seen = _share(shelf, rows)
+            self._query = select(func.count(), func.sum(_window(shelf, shelf.keys, rows).c.hit))
+        else:
+            window = shelf.keys.limit(bindparam("room")).subquery()
+            self._query = select(func.count(), func.count()).select_from(window)
+
+    def add(self, connection: Connection, ranges: Ranges, so_far: Count) -> Count:
+        total, cut_short = so_far.value, so_far.capped
+        for values in ranges:
+            if cut_short and total == self._cap:
+                break
+            seen, hits = connection.execute(self._query, {**values, "room": self._cap + 1 - total}).one()
             total += int(hits or 0)
-            if total > cap:
-                return Count(cap, capped=True)
-    return Count(total, cut_short)
+            cut_short |= seen == self._most_seen or total > self._cap
+            total = min(total, self._cap)
+        return Count(total, cut_short)
 
 
 def find(connection: Connection, app: str, id: str) -> Row | None:

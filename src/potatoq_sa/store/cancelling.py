@@ -4,9 +4,9 @@ from sqlalchemy import ColumnElement, Connection, select, update
 
 from potatoq_sa.model import workflow
 from potatoq_sa.model.job import Ending, State
-from potatoq_sa.store import row_locking
 from potatoq_sa.store.departing import depart
 from potatoq_sa.store.dialects import dialect_of
+from potatoq_sa.store.row_locking import LockInBatches
 from potatoq_sa.store.rows import job_from
 from potatoq_sa.store.tables import history, jobs
 
@@ -55,7 +55,7 @@ def cancel(
     """Waiting jobs go to history. A running one gets no further attempt, and with `terminate` is stopped."""
     among, count = dialect_of(connection).among, 0
     flags = {"revoking": True, "terminating": True} if terminate else {"revoking": True}
-    for rows in row_locking.lock_in_batches(connection, these, jobs.c.state):
+    for rows in LockInBatches(these, jobs.c.state).run(connection, {}):
         waiting = [job_from(row) for row in rows if row.state in idle]
         depart(connection, waiting, Ending.REVOKED)
         if running := [row.seq for row in rows if row.state == State.RUNNING]:

@@ -13,10 +13,10 @@ from sqlalchemy.types import TypeEngine
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
-_SQLITE_NOW = "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
+SQLITE_NOW = "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
 _NOW = {
     "postgresql": "statement_timestamp()",
-    "sqlite": _SQLITE_NOW,
+    "sqlite": SQLITE_NOW,
     "mysql": "(UTC_TIMESTAMP(6))",
     "mariadb": "(UTC_TIMESTAMP(6))",
 }

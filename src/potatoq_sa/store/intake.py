@@ -14,8 +14,8 @@ from potatoq_sa.store.clock import from_now
 from potatoq_sa.store.departing import depart
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.locks import lock_tasks
-from potatoq_sa.store.rows import JOB_COLUMNS, job_from, key_values
-from potatoq_sa.store.tables import history, in_state, jobs, ready_in
+from potatoq_sa.store.rows import JOB_COLUMNS, READY_IN_STREAM, job_from, key_values, stream_values
+from potatoq_sa.store.tables import history, in_state, jobs
 
 _BATCH = 1000
 
@@ -49,10 +49,11 @@ def stamp(
 def _first_jobs(connection: Connection, stream: Stream) -> list[Job]:
     sizes = connection.execute(
         select(jobs.c.seq, func.length(jobs.c.payload))
-        .where(ready_in(stream))
+        .where(*READY_IN_STREAM)
         .order_by(jobs.c.run_at, jobs.c.seq)
         .limit(_BATCH)
-        .with_for_update(skip_locked=True)
+        .with_for_update(skip_locked=True),
+        stream_values(stream),
     )
     seqs, room = [], MAX_CLAIM_BYTES
     for seq, size in sizes:

@@ -39,15 +39,15 @@ def queues(connection: Connection, app: str, declared: set[str]) -> list[QueueVi
         lags[head.stream.queue] = max(lags.get(head.stream.queue, 0.0), -float(head.wait))
     names = {*declared, *lags, *running, *dead, *(queue for worker in alive for queue in worker.queues)}
     names |= {pause.name for pause in paused if pause.kind == "queue"}
-
-    def count(state: str, queue: str) -> Count:
-        return browsing.count_on(connection, list(shelves.matching(Filter((state,), queue))), CAP)
-
+    ready, scheduled = (
+        browsing.count_by_queue(connection, shelf, CAP)
+        for shelf in shelves.matching(Filter(("ready", "scheduled")))
+    )
     return [
         QueueView(
             name,
-            count("ready", name),
-            count("scheduled", name),
+            ready.get(name, Count(0)),
+            scheduled.get(name, Count(0)),
             running[name],
             Count(dead[name], capped=dead.total() >= _MOST_DEAD),
             lags.get(name, 0.0),

@@ -12,9 +12,9 @@ from potatoq_sa.model.job import NO_APP
 from potatoq_sa.model.outcomes import Dead
 from potatoq_sa.store.clock import from_now, now
 from potatoq_sa.store.dialects import dialect_of
-from potatoq_sa.store.rows import LIGHT_JOB_COLUMNS, job_from
+from potatoq_sa.store.rows import LIGHT_JOB_COLUMNS, READY_IN_STREAM, job_from, stream_values
 from potatoq_sa.store.settling import Death, settle
-from potatoq_sa.store.tables import history, jobs, pauses, progress, ready_in, starts, tallies, workers
+from potatoq_sa.store.tables import history, jobs, pauses, progress, starts, tallies, workers
 
 _BATCH = 10_000
 _WEEK = 7 * 86400.0
@@ -79,9 +79,10 @@ def bury_unknown(connection: Connection, app: str, claimant: Claimant, patience:
     for stream in (stream for stream in overdue if (stream.app, stream.task) not in known):
         rows = connection.execute(
             select(*LIGHT_JOB_COLUMNS)
-            .where(ready_in(stream), jobs.c.run_at < from_now(-patience))
+            .where(*READY_IN_STREAM, jobs.c.run_at < from_now(-patience))
             .limit(1000)
-            .with_for_update(skip_locked=True)
+            .with_for_update(skip_locked=True),
+            stream_values(stream),
         )
         if stale := [job_from(row) for row in rows]:
             dialect.take(connection, claimant, stale)

@@ -8,6 +8,7 @@ import msgspec
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Executable,
     Integer,
     Table,
     and_,
@@ -22,7 +23,8 @@ from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Ending, Members, Route, State
 from potatoq_sa.model.record import Record
 from potatoq_sa.model.workflow import GROUP_TASK, Counts
-from potatoq_sa.store.dialects import dialect_of
+from potatoq_sa.store.dialects import built_once, dialect_of
+from potatoq_sa.store.dialects.portable import Dialect
 from potatoq_sa.store.rows import Row
 from potatoq_sa.store.tables import history, in_state, jobs, progress
 
@@ -37,18 +39,31 @@ _ANY_DEATH = (
 _DEATH_NEARBY = case((in_state(State.WAITING), _ANY_DEATH.scalar_subquery())).label("death_nearby")
 
 
-def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
-    """Ids with no record are left out. A merged job reads as its survivor."""
-    among = dialect_of(connection).among
+@built_once
+def _live(dialect: Dialect) -> Executable:
     this_attempt = and_(progress.c.seq == jobs.c.seq, progress.c.claim == jobs.c.claim)
-    # The jobs table first: a job that finishes between the two reads is then seen in history.
-    live = connection.execute(
+    return (
         select(*jobs.c["id", "seq", "route", "state", "task", "retries", "result", "attempts"])
         .add_columns(_group_meta(jobs), _DEATH_NEARBY)
         .add_columns(progress.c.state.label("own_state"), progress.c.info)
         .select_from(jobs.outerjoin(progress, this_attempt))
-        .where(among(jobs.c.id, ids))
-    ).all()
+        .where(dialect.among_parameter(jobs.c.id, "ids"))
+    )
+
+
+@built_once
+def _ended(dialect: Dialect) -> Executable:
+    columns = (*history.c["id", "state", "task", "result"], _group_meta(history))
+    return select(*columns).where(dialect.among_parameter(history.c.id, "ids"))
+
+
+def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
+    """Ids with no record are left out. A merged job reads as its survivor."""
+    if not ids:
+        return {}
+    dialect = dialect_of(connection)
+    # The jobs table first: a job that finishes between the two reads is then seen in history.
+    live = connection.execute(_live(dialect), {"ids": dialect.listed(ids)}).all()
     # A row that awaits intake may repeat an id, so any other row of that id speaks for it.
     live = sorted(live, key=lambda row: (row.route != Route.INTAKE, -row.seq))
     held_up = _held_up(connection, [row.seq for row in live if row.death_nearby is not None])
@@ -56,14 +71,10 @@ def look_up(connection: Connection, ids: Collection[str]) -> dict[str, Record]:
         row.id: (held_up.get(row.seq) or _unfinished(row))._replace(members=_members(row)) for row in live
     }
     if rest := set(ids) - {row.id for row in live if row.route != Route.INTAKE}:
-        ended = connection.execute(
-            select(*history.c["id", "state", "task", "result"], _group_meta(history)).where(
-                among(history.c.id, rest)
-            )
-        ).all()
+        ended = connection.execute(_ended(dialect), {"ids": dialect.listed(rest)}).all()
         merged = {row.id: row.result for row in ended if row.state == Ending.MERGED}
         found |= {row.id: _finished(row) for row in ended if row.id not in merged}
-        survivors = look_up(connection, set(merged.values())) if merged else {}
+        survivors = look_up(connection, set(merged.values()))
         found |= {id: survivors[survivor] for id, survivor in merged.items() if survivor in survivors}
     return found
 

@@ -34,8 +34,10 @@ def next_batch(connection: Connection, repair: Repair, shelf: Shelf, after: Key 
     """Jobs past `last` came after the call, which a busy producer could otherwise keep going for ever."""
     keys, horizon = browsing.scan(connection, shelf, after, BATCH)
     rest = keys[-1] if len(keys) == BATCH else horizon
+    if not keys:
+        return Batch(0, rest)
     if shelf.table is history:
-        return Batch(_forget(connection, shelf, keys) if keys else 0, rest)
+        return Batch(_forget(connection, shelf, keys), rest)
     rows = _lock(connection, [seq for _, seq in keys if seq <= last])
     # A job that has moved on since the scan no longer matches.
     return Batch(repair(connection, [row for row in rows if row.state in STORED_STATES[shelf.name]]), rest)
@@ -99,7 +101,6 @@ def remove(connection: Connection, rows: Sequence[Row]) -> int:
 
 
 def _forget(connection: Connection, shelf: Shelf, keys: Sequence[Key]) -> int:
-    return sum(
-        connection.execute(delete(history).where(*these)).rowcount
-        for these in browsing.exactly(connection, shelf, keys)
-    )
+    these = browsing.exactly(connection, shelf, keys)
+    statement = delete(history).where(*these.span)
+    return sum(connection.execute(statement, values).rowcount for values in these.ranges)

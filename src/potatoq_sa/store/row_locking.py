@@ -1,9 +1,9 @@
 """Locking jobs oldest first, which puts a workflow's parents before the steps that wait for them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, literal_column, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, literal_column, select
 
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.rows import LIGHT_JOB_COLUMNS, Row
@@ -15,24 +15,29 @@ BATCH = 10_000  # working through many more would leave the transaction idle for
 _OLDEST_FIRST = jobs.c.seq + literal_column("0")
 
 
-def lock(
-    connection: Connection, these: ColumnElement[bool], *columns: ColumnElement[Any], limit: int | None = None
-) -> Sequence[Row]:
-    query = select(*columns).where(these).order_by(_OLDEST_FIRST).limit(limit)
-    return connection.execute(query.with_for_update()).all()
+def _locking(these: ColumnElement[bool], *columns: ColumnElement[Any]) -> Select[Any]:
+    return select(*columns).where(these).order_by(_OLDEST_FIRST).with_for_update()
 
 
-def lock_in_batches(
-    connection: Connection, these: ColumnElement[bool], *extra: ColumnElement[Any]
-) -> Iterator[Sequence[Row]]:
+def lock(connection: Connection, these: ColumnElement[bool], *columns: ColumnElement[Any]) -> Sequence[Row]:
+    return connection.execute(_locking(these, *columns)).all()
+
+
+class LockInBatches:
     """For any number of jobs. Each row has `LIGHT_JOB_COLUMNS`, and then `extra`."""
-    columns = (*LIGHT_JOB_COLUMNS, *extra)
-    first = lock(connection, these, *columns, limit=BATCH)
-    if len(first) < BATCH:
-        yield first
-        return
-    # All before any is changed, or workers would take the later ones and then deadlock with us.
-    seqs = [seq for (seq,) in lock(connection, these, jobs.c.seq)]
-    among = dialect_of(connection).among
-    for start in range(0, len(seqs), BATCH):
-        yield lock(connection, among(jobs.c.seq, seqs[start : start + BATCH]), *columns)
+
+    def __init__(self, these: ColumnElement[bool], *extra: ColumnElement[Any]) -> None:
+        self._these = these
+        self._columns = (*LIGHT_JOB_COLUMNS, *extra)
+        self._first = _locking(these, *self._columns).limit(bindparam("batch"))
+
+    def run(self, connection: Connection, values: Mapping[str, object]) -> Iterator[Sequence[Row]]:
+        first = connection.execute(self._first, {**values, "batch": BATCH}).all()
+        if len(first) < BATCH:
+            yield first
+            return
+        # All before any is changed, or workers would take the later ones and then deadlock with us.
+        seqs = connection.scalars(_locking(self._these, jobs.c.seq), values).all()
+        among = dialect_of(connection).among
+        for start in range(0, len(seqs), BATCH):
+            yield lock(connection, among(jobs.c.seq, seqs[start : start + BATCH]), *self._columns)

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import literal_column
+from sqlalchemy import bindparam, literal_column
 
-from potatoq_sa.model.job import Job, Keys, NewJob, Route, Stream
+from potatoq_sa.model.job import Job, Keys, NewJob, Route, State, Stream
 from potatoq_sa.store.clock import now
-from potatoq_sa.store.tables import jobs
+from potatoq_sa.store.tables import in_state, jobs
 
 Row = Any  # SQLAlchemy 2.0 and 2.1 spell a row's type differently
 
 NO_KEYS = Keys()
 KEY_NAMES = Keys.__struct_fields__
 STREAM_COLUMNS = tuple(jobs.c[name] for name in Stream._fields)
+READY_IN_STREAM = (in_state(State.READY), *(column == bindparam(column.name) for column in STREAM_COLUMNS))
+"""Conditions that take `stream_values`."""
 
 JOB_COLUMNS = (
     *STREAM_COLUMNS,
@@ -35,6 +37,11 @@ def stream_from(row: Sequence[Any]) -> Stream:
     """From a row that begins with `STREAM_COLUMNS`."""
     app, queue, task, route, priority = row[:5]
     return Stream(app, queue, task, Route(route), priority)
+
+
+def stream_values(stream: Stream) -> dict[str, Any]:
+    app, queue, task, route, priority = stream
+    return {"app": app, "queue": queue, "task": task, "route": int(route), "priority": priority}
 
 
 def job_from(row: Row, stream: Stream | None = None) -> Job:
@@ -65,15 +72,10 @@ def split_time(time: float | datetime | None) -> tuple[datetime | None, float | 
 
 
 def insert_values(job: NewJob) -> dict[str, Any]:
-    app, queue, task, route, priority = job.stream
     due_at, due_in = split_time(job.run_at)
     expiry_at, expiry_in = split_time(job.expires_at)
     return {
-        "app": app,
-        "queue": queue,
-        "task": task,
-        "route": int(route),
-        "priority": priority,
+        **stream_values(job.stream),
         "id": job.id,
         "payload": job.payload,
         "state": job.state.value,

@@ -1,6 +1,6 @@
 """Where the jobs of each state can be read in order from an index, whatever the size of the tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -9,14 +9,17 @@ from sqlalchemy import (
     BindParameter,
     ColumnElement,
     Connection,
+    Select,
     String,
     Table,
     TypeDecorator,
+    bindparam,
     case,
     false,
     func,
     literal,
     literal_column,
+    select,
     tuple_,
     type_coerce,
 )
@@ -30,9 +33,11 @@ from potatoq_sa.model.job import NO_APP, State
 from potatoq_sa.store.claiming import current_time
 from potatoq_sa.store.clock import MICROSECOND, Instant
 from potatoq_sa.store.dialects import dialect_of
-from potatoq_sa.store.tables import history, in_state, jobs, ready_in
+from potatoq_sa.store.rows import READY_IN_STREAM, stream_values
+from potatoq_sa.store.tables import history, in_state, jobs
 
 Conditions = Sequence[ColumnElement[bool]]
+Ranges = Sequence[Mapping[str, Any]]
 Key = tuple[Any, int]
 
 SHELF_NAMES = ("running", "ready", "scheduled", "waiting", "dead", "finished")
@@ -90,18 +95,23 @@ class _Endless(TypeDecorator[datetime]):
 
 
 class Shelf(NamedTuple):
-    """Some ranges of one index, which share an order."""
+    """Some ranges of one index. They share an order, and a statement, which each runs with its values."""
 
     name: str
     table: Table
     order: tuple[ColumnElement[Any], ColumnElement[int]]
-    ranges: Sequence[Conditions]
+    span: Conditions
+    ranges: Ranges
     sieve: Conditions  # what the index can't tell
     newest_first: bool = False
 
     @property
     def ordering(self) -> list[ColumnElement[Any]]:
         return self.sorted_by(self.order)
+
+    @property
+    def keys(self) -> Select[Any, Any]:
+        return select(*self.order).where(*self.span).order_by(*self.ordering)
 
     def sorted_by(self, columns: Sequence[ColumnElement[Any]]) -> list[ColumnElement[Any]]:
         return [column.desc() if self.newest_first else column for column in columns]
@@ -131,6 +141,7 @@ class Shelves:
     def __init__(self, connection: Connection, app: str) -> None:
         self._connection = connection
         self._apps = [app, NO_APP]
+        self._each_app = [{"app": name} for name in self._apps]
         self._heads: list[Head] | None = None
         self.now: datetime = current_time(connection)
 
@@ -164,39 +175,38 @@ class Shelves:
         order: tuple[ColumnElement[Any], ColumnElement[int]] = (time, jobs.c.seq)
         if wanted.workflow:
             # With `=`, the planner might prefer that state's own index.
-            ranges = [
-                [jobs.c.workflow == wanted.workflow, jobs.c.state >= state.value, jobs.c.state <= state.value]
-                for state in states
-            ]
-            return Shelf(name, jobs, (jobs.c.state, jobs.c.seq), ranges, unindexed)
+            state = bindparam("state", type_=jobs.c.state.type)
+            span = [jobs.c.workflow == wanted.workflow, jobs.c.state >= state, jobs.c.state <= state]
+            ranges = [{"state": each.value} for each in states]
+            return Shelf(name, jobs, (jobs.c.state, jobs.c.seq), span, ranges, unindexed)
+        ours = [jobs.c.app == bindparam("app"), *period]
         match name:
             case "running":
                 held = [jobs.c.worker.is_not(None), jobs.c.worker >= 0, *unindexed]
-                return Shelf(name, jobs, (jobs.c.worker, _SORTED_SEQ), [held], [])
+                return Shelf(name, jobs, (jobs.c.worker, _SORTED_SEQ), held, [{}], [])
             case "waiting":
                 blocked = (in_state(*states), jobs.c.seq > literal_column("0"))
-                ranges = [[*blocked, jobs.c.app == app, *period] for app in self._apps]
-                return Shelf(name, jobs, order, ranges, sieve)
+                return Shelf(name, jobs, order, [*blocked, *ours], self._each_app, sieve)
             case "dead":
-                ranges = [[in_state(*states), jobs.c.app == app, *period] for app in self._apps]
-                return Shelf(name, jobs, order, ranges, sieve, newest_first=True)
+                span = [in_state(*states), *ours]
+                return Shelf(name, jobs, order, span, self._each_app, sieve, newest_first=True)
             case _:
-                ranges = [[ready_in(head.stream), *period] for head in self._streams(name, wanted)]
-                if name == "scheduled" and self._connection.dialect.name == "postgresql":
+                ranges = [stream_values(head.stream) for head in self._streams(name, wanted)]
+                if name == "scheduled" and dialect_of(self._connection).has_infinity:
                     order = (type_coerce(time, _Endless()), jobs.c.seq)
-                return Shelf(name, jobs, order, ranges, errors)
+                return Shelf(name, jobs, order, [*READY_IN_STREAM, *period], ranges, errors)
 
     def _finished(self, wanted: Filter, period: Conditions) -> Shelf:
         sieve = [*_equal(history, queue=wanted.queue, task=wanted.task), *_errors(history, wanted)]
         if endings := [state for state in wanted.state if state in FINISHED]:
             sieve.append(history.c.state.in_(endings))
         if wanted.workflow:
-            ranges = [[history.c.workflow == wanted.workflow, *period]]
+            whose, ranges = history.c.workflow == bindparam("workflow"), [{"workflow": wanted.workflow}]
             sieve.append(_among_apps(history, self._apps))
         else:
-            ranges = [[history.c.app == app, *period] for app in self._apps]
+            whose, ranges = history.c.app == bindparam("app"), self._each_app
         order = (history.c.finished_at, history.c.seq)
-        return Shelf("finished", history, order, ranges, sieve, newest_first=True)
+        return Shelf("finished", history, order, [whose, *period], ranges, sieve, newest_first=True)
 
     def _streams(self, name: str, wanted: Filter) -> list[Head]:
         return [

@@ -19,7 +19,6 @@ from sqlalchemy import (
     String,
     Table,
     Text,
-    and_,
     event,
     false,
     literal_column,
@@ -292,7 +291,3 @@ def in_state(*states: State, table: FromClause = jobs) -> ColumnElement[bool]:
     """The states are spelled out, since a prepared plan can't match a parameter to a partial index."""
     words = [literal_column(f"'{state}'", String) for state in states]
     return table.c.state == words[0] if len(words) == 1 else table.c.state.in_(words)
-
-
-def ready_in(stream: Stream) -> ColumnElement[bool]:
-    return and_(in_state(State.READY), *(jobs.c[name] == value for name, value in stream._asdict().items()))

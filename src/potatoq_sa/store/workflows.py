@@ -7,14 +7,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Float, bindparam, case, update
+from sqlalchemy import Connection, Float, bindparam, case, update
 
 from potatoq_sa.model import workflow
 from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Ending, Job, State, Step
-from potatoq_sa.store import gathering, row_locking
+from potatoq_sa.store import gathering
 from potatoq_sa.store.clock import from_now
-from potatoq_sa.store.dialects import dialect_of
+from potatoq_sa.store.dialects import built_once, dialect_of
+from potatoq_sa.store.dialects.portable import Dialect
+from potatoq_sa.store.row_locking import LockInBatches
 from potatoq_sa.store.rows import job_from
 from potatoq_sa.store.tables import in_state, jobs
 
@@ -73,7 +75,7 @@ def after_loss(connection: Connection, steps: Steps, ending: Ending | None) -> I
 def after_death(connection: Connection, deaths: Sequence[tuple[Job, Failure]]) -> Iterator[Departure]:
     """Release the errbacks that still wait. All else stays, so that a retry resumes the workflow."""
     causes = {id: death for death in reversed(deaths) for id in workflow.step_in(death[0].meta).errbacks}
-    for errbacks in _waiting(connection, jobs.c.id, causes):
+    for errbacks in _waiting(connection, "id", causes):
         yield _release(
             connection,
             [(job, step, workflow.input_after_death(step, *causes[job.id])) for job, step, _ in errbacks],
@@ -82,17 +84,21 @@ def after_death(connection: Connection, deaths: Sequence[tuple[Job, Failure]]) -
 
 def _followers(connection: Connection, steps: Steps) -> Iterator[list[_Waiting]]:
     names = [workflow.name_of(job, step) for job, step in steps if step.awaited]
-    return _waiting(connection, jobs.c.after_id, names)
+    return _waiting(connection, "after_id", names)
 
 
-def _waiting(
-    connection: Connection, column: ColumnElement[str], names: Collection[str]
-) -> Iterator[list[_Waiting]]:
+def _waiting(connection: Connection, column: str, names: Collection[str]) -> Iterator[list[_Waiting]]:
     if not names:
         return
-    these = dialect_of(connection).among(column, names) & in_state(State.WAITING)
-    for rows in row_locking.lock_in_batches(connection, these, jobs.c.after_id):
+    dialect = dialect_of(connection)
+    for rows in _waiting_by(dialect, column).run(connection, {"names": dialect.listed(names)}):
         yield [_Waiting(job := job_from(row), workflow.step_in(job.meta), row.after_id) for row in rows]
+
+
+@built_once
+def _waiting_by(dialect: Dialect, column: str) -> LockInBatches:
+    these = dialect.among_parameter(jobs.c[column], "names") & in_state(State.WAITING)
+    return LockInBatches(these, jobs.c.after_id)
 
 
 def _release(connection: Connection, released: Sequence[tuple[Job, Step, str | None]]) -> Departure:

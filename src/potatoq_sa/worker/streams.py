@@ -18,6 +18,7 @@ _BEGINNING = Position(datetime.fromtimestamp(0, UTC), 0)
 _LATE_COMMITS = timedelta(seconds=0.25)
 _FORGET_AFTER = 300.0
 _LONGEST_BLOCK = 0.25
+_QUEUES_IN_A_HURRY = 10
 
 
 class Source:
@@ -156,14 +157,19 @@ class Streams:
         return [lead for lead in leads if lead.due_at <= now], later
 
     def share(
-        self, leads: Sequence[Source], room: int, grant: Callable[[Source, int], int]
+        self, leads: Sequence[Source], room: int, grant: Callable[[Source, int], int], *, hurried: bool
     ) -> dict[Source, int]:
-        """Share out `room`. `grant` may give a lead less than its share."""
+        """Share out `room`. `grant` may give a lead less than its share.
+
+        While jobs end quickly, turns come round soon, and a statement for every queue would cost the most.
+        """
         queues = defaultdict(list)
         for lead in leads:
             queues[lead.queue].append(lead)
         sizes = {}
         turns = sorted(queues, key=lambda queue: self._served.get(queue, 0.0))
+        if hurried:
+            del turns[_QUEUES_IN_A_HURRY:]
         for turn, queue in enumerate(turns):
             share = math.ceil(room / (len(turns) - turn))
             top = max(lead.stream.priority for lead in queues[queue])

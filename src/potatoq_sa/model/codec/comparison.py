@@ -19,13 +19,15 @@ _EXACT = frozenset({str, int, bool, float, NoneType, bytes, date, datetime, UUID
 def require_same(sent: Any, arrived: Any) -> None:
     if sent is arrived:
         return
-    kind: Any = type(sent)
-    if type(arrived) is not kind and type(arrived) is not (kind := type_of(sent)):
+    kind: Any = type(arrived)
+    is_same = _comparer(kind)
+    if kind is not type(sent) and kind is not type_of(sent):
+        name = type_of(sent).__name__
         raise Refusal(
-            f"is of type {kind.__name__}, but would arrive as {type(arrived).__name__}. "
-            f"Annotate it as {kind.__name__}, or convert it first."
+            f"is of type {name}, but would arrive as {kind.__name__}. "
+            f"Annotate it as {name}, or convert it first."
         )
-    if not _comparer(kind)(sent, arrived):
+    if not is_same(sent, arrived):
         raise Refusal(
             f"would not arrive equal: this {kind.__name__} changes on the way. Pass plain data instead."
         )

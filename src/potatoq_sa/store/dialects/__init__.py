@@ -1,5 +1,6 @@
 """The statements that differ from one database to the next."""
 
+from functools import lru_cache
 from typing import cast
 
 from sqlalchemy import URL, Connection
@@ -8,6 +9,9 @@ from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.store.dialects.portable import Dialect
 
 OPTION = "potatoq_dialect"
+
+built_once = lru_cache(maxsize=16)
+"""For a function from a dialect to a busy statement. Building one takes longer than running it."""
 
 
 def dialect_of(connection: Connection) -> Dialect:

@@ -15,9 +15,7 @@ from sqlalchemy import (
     delete,
     func,
     insert,
-    literal,
     select,
-    tuple_,
     update,
 )
 from sqlalchemy.exc import DBAPIError
@@ -25,8 +23,8 @@ from sqlalchemy.exc import DBAPIError
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
 from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
 from potatoq_sa.store.clock import Instant, from_now, now
-from potatoq_sa.store.rows import JOB_COLUMNS, STREAM_COLUMNS, Row, insert_values, job_from, stream_from
-from potatoq_sa.store.tables import history, in_state, jobs, ready_in
+from potatoq_sa.store.rows import JOB_COLUMNS, READY_IN_STREAM, Row, insert_values, job_from, stream_values
+from potatoq_sa.store.tables import history, jobs
 
 UNBEGUN = "potatoq_unbegun"
 """Set in `Connection.info` while one of our own connections is outside a transaction."""
@@ -46,6 +44,28 @@ _INSERT = insert(jobs).values(
     ),
 )
 
+_UPDATE_ONE = update(jobs).where(jobs.c.seq == bindparam("of"))
+_NEXT = (
+    select(*JOB_COLUMNS, jobs.c.run_at)
+    .where(*READY_IN_STREAM, jobs.c.run_at.between(bindparam("start", type_=Instant), now()))
+    .order_by(jobs.c.run_at, jobs.c.seq)
+    .limit(bindparam("size"))
+    .with_for_update(skip_locked=True)
+)
+_NEXT_LANE = (
+    select(jobs.c.lane)
+    .where(*READY_IN_STREAM, jobs.c.lane > bindparam("after"), jobs.c.run_at <= now())
+    .order_by(jobs.c.lane)
+    .limit(1)
+)
+_LANE_FRONT = (
+    select(*JOB_COLUMNS)
+    .where(*READY_IN_STREAM, jobs.c.lane == bindparam("lane"), jobs.c.run_at <= now())
+    .order_by(jobs.c.run_at, jobs.c.seq)
+    .limit(bindparam("size"))
+    .with_for_update(skip_locked=True)
+)
+
 
 class Listener(Protocol):
     """A connection on which the database says that there is work."""
@@ -63,10 +83,18 @@ class Dialect(ABC):
     aliases: ClassVar[tuple[str, ...]] = ()  # other names that a URL may give it
     drivers: ClassVar[tuple[str, str]]  # sync and async
     single_writer: ClassVar[bool] = False
+    has_infinity: ClassVar[bool] = False  # as a time
     poll_interval: ClassVar[float]
 
     def __init__(self, schema: str | None) -> None:
         self.schema = schema
+        self._these = self.among_parameter(jobs.c.seq, "seqs")
+        self._take = update(jobs).where(self._these).values(state=State.RUNNING.value, started_at=now())
+        self._delete = delete(jobs).where(self._these)
+        self._claims = select(jobs.c.seq, jobs.c.claim).where(self._these).with_for_update()
+        copies = select(now(), bindparam("ending", type_=history.c.state.type), *jobs.c[COPIED_TO_HISTORY])
+        names = ["finished_at", "state", *COPIED_TO_HISTORY]
+        self._copy_to_history = insert(history).from_select(names, copies.where(self._these))
 
     # Connections
 
@@ -130,7 +158,17 @@ class Dialect(ABC):
 
     def among(self, column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
         """`IN`, for any number of values."""
-        return column.in_(values)
+        return self._among(column, None, self.listed(values))
+
+    def among_parameter(self, column: ColumnElement[Any], name: str) -> ColumnElement[bool]:
+        """The same for a statement that is built once. Run it with `listed`, of at least one value."""
+        return self._among(column, name, ())
+
+    @abstractmethod
+    def listed(self, values: Collection[Any]) -> object: ...
+
+    @abstractmethod
+    def _among(self, column: ColumnElement[Any], name: str | None, listed: object) -> ColumnElement[bool]: ...
 
     def committed(self, connection: Connection, these: ColumnElement[bool]) -> ColumnElement[bool]:
         """The condition, for locking jobs without waiting for one that is still being enqueued.
@@ -152,24 +190,9 @@ class Dialect(ABC):
             self.begin(connection)
         connection.execute(_INSERT, [insert_values(job) for job in new])
 
+    @abstractmethod
     def heads(self, connection: Connection, apps: Sequence[str]) -> list[Head]:
         """The first job of every stream, by one index probe each."""
-        found = []
-        for app in apps:
-            query = (
-                select(*STREAM_COLUMNS, jobs.c.run_at, jobs.c.seq, now().label("now"))
-                .where(in_state(State.READY), jobs.c.app == app)
-                .order_by(*STREAM_COLUMNS, jobs.c.run_at, jobs.c.seq)
-                .limit(1)
-            )
-            row = connection.execute(query).first()
-            while row:
-                wait = (row.run_at - row.now).total_seconds()
-                found.append(Head(stream_from(row), Position(row.run_at, row.seq), wait))
-                # With `>`, SQLite would walk through the whole stream that it is meant to skip.
-                later = tuple_(*STREAM_COLUMNS[1:]) >= (row.queue, row.task, row.route, row.priority + 1)
-                row = connection.execute(query.where(later)).first()
-        return found
 
     def claim(self, connection: Connection, claimant: Claimant, orders: Sequence[Order]) -> Receipt:
         self.begin(connection)
@@ -178,24 +201,19 @@ class Dialect(ABC):
         for order in orders:
             taken, reached, size = self._lock_next(connection, order, room)
             if taken:
-                self.take(connection, claimant, taken)
                 deliveries[order.stream] = Delivery(taken, reached)
             if (room := room - size) <= 0:
                 break
+        if deliveries:
+            self.take(connection, claimant, [job for taken, _ in deliveries.values() for job in taken])
         return Receipt(deliveries, cut_short=room <= 0)
 
     def _lock_next(self, connection: Connection, order: Order, room: int) -> tuple[list[Job], Position, int]:
         """The order's jobs until they fill `room`, the place of the last, and their size."""
         stream, count, reached = order
-        query = (
-            select(*JOB_COLUMNS, jobs.c.run_at)
-            .where(ready_in(stream), jobs.c.run_at.between(reached.run_at, now()))
-            .order_by(jobs.c.run_at, jobs.c.seq)
-            .limit(count)
-            .with_for_update(skip_locked=True)
-        )
         taken, size = [], 0
-        with connection.execute(query) as rows:
+        values = {**stream_values(stream), "start": reached.run_at, "size": count}
+        with connection.execute(_NEXT, values) as rows:
             for row in rows:
                 taken.append(job := job_from(row, stream))
                 size += len(job.payload) + len(job.input or "")
@@ -205,40 +223,26 @@ class Dialect(ABC):
 
     def take(self, connection: Connection, claimant: Claimant, locked: Sequence[Job]) -> None:
         """Claim rows that this transaction has already locked."""
-        connection.execute(
-            update(jobs)
-            .where(self.among(jobs.c.seq, [job.seq for job in locked]))
-            .values(state=State.RUNNING.value, started_at=now(), **claimant._asdict())
-        )
+        seqs = self.listed([job.seq for job in locked])
+        connection.execute(self._take, {"seqs": seqs, **claimant._asdict()})
         for job in locked:
             job.claim = claimant.claim
 
     def lanes(self, connection: Connection, stream: Stream, after: str, limit: int) -> list[str]:
         """The next lanes that have a due job, by one index probe each."""
-        query = (
-            select(jobs.c.lane)
-            .where(ready_in(stream), jobs.c.lane > bindparam("after"), jobs.c.run_at <= now())
-            .order_by(jobs.c.lane)
-            .limit(1)
-        )
         found: list[str] = []
-        while len(found) < limit and (lane := connection.scalar(query, {"after": after})):
+        values = stream_values(stream)
+        while len(found) < limit and (lane := connection.scalar(_NEXT_LANE, {**values, "after": after})):
             found.append(after := lane)
         return found
 
     def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row]:
         """Lock the first due jobs of each lane, and return their `JOB_COLUMNS`."""
-        query = (
-            select(*JOB_COLUMNS)
-            .where(ready_in(stream), jobs.c.lane == bindparam("lane"), jobs.c.run_at <= now())
-            .order_by(jobs.c.run_at, jobs.c.seq)
-            .limit(bindparam("size"))
-            .with_for_update(skip_locked=True)
-        )
+        values = stream_values(stream)
         return [
             row
             for lane, size in sizes.items()
-            for row in connection.execute(query, {"lane": lane, "size": size})
+            for row in connection.execute(_LANE_FRONT, {**values, "lane": lane, "size": size})
         ]
 
     def remove(
@@ -256,22 +260,19 @@ class Dialect(ABC):
         named = {(job.seq, job.claim) for job in leaving}
         claims = self._lock_claims(connection, [seq for seq, _ in named])
         held = {seq for seq, claim in claims if (seq, claim or 0) in named}
-        if ending:
-            self._archive(connection, held, ending, results)
-        connection.execute(delete(jobs).where(self.among(jobs.c.seq, held)))
+        if held:
+            if ending:
+                self._archive(connection, held, ending, results)
+            connection.execute(self._delete, {"seqs": self.listed(held)})
         return held
 
     def _lock_claims(self, connection: Connection, seqs: Collection[int]) -> Iterable[Sequence[Any]]:
         """Lock the jobs, and return the `seq` and `claim` of each."""
-        return connection.execute(
-            select(jobs.c.seq, jobs.c.claim).where(self.among(jobs.c.seq, seqs)).with_for_update()
-        )
+        return connection.execute(self._claims, {"seqs": self.listed(seqs)})
 
     def _archive(
         self, connection: Connection, seqs: Collection[int], ending: Ending, results: Mapping[int, str]
     ) -> None:
         if values := [{"of": seq, "result": text} for seq, text in results.items() if seq in seqs]:
-            connection.execute(update(jobs).where(jobs.c.seq == bindparam("of")), values)
-        copies = select(now(), literal(ending.value), *jobs.c[COPIED_TO_HISTORY])
-        names = ["finished_at", "state", *COPIED_TO_HISTORY]
-        connection.execute(insert(history).from_select(names, copies.where(self.among(jobs.c.seq, seqs))))
+            connection.execute(_UPDATE_ONE, values)
+        connection.execute(self._copy_to_history, {"seqs": self.listed(seqs), "ending": ending.value})

@@ -2,18 +2,49 @@
 
 import os
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-from sqlalchemy import URL, ColumnElement, Connection, Engine, QueuePool, create_engine, func, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    QueuePool,
+    Text,
+    bindparam,
+    create_engine,
+    func,
+    select,
+)
 from sqlalchemy.exc import DBAPIError
 
+from potatoq_sa.model.claims import Head, Position
 from potatoq_sa.model.exceptions import ConfigurationError
+from potatoq_sa.store.clock import EPOCH, MICROSECOND, SQLITE_NOW
 from potatoq_sa.store.dialects.portable import Dialect
+from potatoq_sa.store.rows import stream_from
 
 _BUSY_MILLISECONDS = 30_000
+_FIRST = "ORDER BY app, queue, task, route, priority, run_at, seq LIMIT 1"
+
+# With `>`, or without each `+`, SQLite would walk through the whole stream that it is meant to skip.
+_HEADS = f"""
+WITH RECURSIVE heads(place, seq) AS (
+    SELECT key, (SELECT seq FROM potatoq_jobs WHERE state = 'ready' AND app = apps.value {_FIRST})
+    FROM json_each(?) AS apps
+    UNION ALL
+    SELECT place, (
+        SELECT seq FROM potatoq_jobs WHERE state = 'ready' AND app = last.app
+        AND (queue, task, route, priority) >= (+last.queue, +last.task, +last.route, last.priority + 1)
+        {_FIRST})
+    FROM heads CROSS JOIN potatoq_jobs AS last USING (seq)
+    ORDER BY place)
+SELECT app, queue, task, route, priority, run_at, seq, run_at - {SQLITE_NOW} AS wait
+FROM heads CROSS JOIN potatoq_jobs USING (seq)
+"""
 
 
 class SQLite(Dialect):
@@ -67,6 +98,16 @@ class SQLite(Dialect):
         self.begin(connection)
         return True
 
-    def among(self, column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
-        listed = func.json_each(msgspec.json.encode(list(values)).decode()).table_valued("value")
-        return column.in_(select(listed.c.value))
+    def listed(self, values: Collection[Any]) -> str:
+        return msgspec.json.encode(list(values)).decode()
+
+    def _among(self, column: ColumnElement[Any], name: str | None, listed: object) -> ColumnElement[bool]:
+        each = func.json_each(bindparam(name, listed, Text)).table_valued("value")
+        return column.in_(select(each.c.value))
+
+    def heads(self, connection: Connection, apps: Sequence[str]) -> list[Head]:
+        rows = connection.exec_driver_sql(_HEADS, (self.listed(apps),))
+        return [
+            Head(stream_from(row), Position(EPOCH + row.run_at * MICROSECOND, row.seq), row.wait / 1e6)
+            for row in rows
+        ]

@@ -39,6 +39,8 @@ class MySQL(Dialect):
         prefix = "`{}`.".format(schema.replace("`", "``").replace("%", "%%")) if schema else ""
         self._jobs, self._history = f"{prefix}potatoq_jobs", f"{prefix}potatoq_history"
         self._streams: list[Stream] = []  # those that the last survey found
+        pairs = func.json_arrayagg(func.json_array(jobs.c.seq, jobs.c.claim))
+        self._claims_as_json = self._claims.with_only_columns(pairs)
 
     def create_engine(self, url: URL, model: Engine | None) -> Engine:
         if model is None and self.schema is None:
@@ -89,9 +91,13 @@ class MySQL(Dialect):
                     raise
 
     def among(self, column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
-        if not values:
-            return false()
-        these: ColumnElement[bool] = column.operate(IN_LIST, lists.listed(values))
+        return super().among(column, values) if values else false()
+
+    def listed(self, values: Collection[Any]) -> tuple[Any, ...]:
+        return tuple(values)
+
+    def _among(self, column: ColumnElement[Any], name: str | None, listed: object) -> ColumnElement[bool]:
+        these: ColumnElement[bool] = column.operate(IN_LIST, lists.parameter(name, listed))
         return and_(these, UNCOVERED) if column is jobs.c.seq else these
 
     def committed(self, connection: Connection, these: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -121,8 +127,7 @@ class MySQL(Dialect):
         return claiming.lock_next(connection, self._jobs, order, room)
 
     def _lock_claims(self, connection: Connection, seqs: Collection[int]) -> Iterable[Sequence[Any]]:
-        pairs = func.json_arrayagg(func.json_array(jobs.c.seq, jobs.c.claim))
-        found = connection.scalar(select(pairs).where(self.among(jobs.c.seq, seqs)).with_for_update())
+        found = connection.scalar(self._claims_as_json, {"seqs": self.listed(seqs)})
         return msgspec.json.decode(found or "[]", type=list[tuple[int, int | None]])
 
     def _archive(

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from potatoq_sa.model.claims import Order, Position
 from potatoq_sa.model.job import Job, Stream
 from potatoq_sa.store.clock import EPOCH, MICROSECOND
+from potatoq_sa.store.rows import stream_values
 
 _BYTES = "LENGTH(payload) + COALESCE(LENGTH(input), 0) + COALESCE(LENGTH(meta), 0)"
 
@@ -52,7 +53,7 @@ _decode = msgspec.json.Decoder(list[_Row]).decode
 
 def lock_next(connection: Connection, table: str, order: Order, room: int) -> Locked:
     stream, count, start = order
-    values = {**stream._asdict(), "route": int(stream.route), "size": count, "seq": start.seq}
+    values = {**stream_values(stream), "size": count, "seq": start.seq}
     values["run_at"] = start.run_at.replace(tzinfo=None)
     found = connection.exec_driver_sql(_LOCK_NEXT.format(jobs=table), values).scalars().all()
     rows, size = [], 0

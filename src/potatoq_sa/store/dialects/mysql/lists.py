@@ -1,6 +1,5 @@
 """The values of an IN. PyMySQL spells a tuple faster than SQLAlchemy expands one, but aiomysql can't."""
 
-from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import ColumnElement, FunctionElement, bindparam
@@ -20,9 +19,8 @@ class _Listed(FunctionElement[Any]):
     inherit_cache = True
 
 
-def listed(values: Collection[Any]) -> ColumnElement[Any]:
-    whole = tuple(values)
-    return _Listed(bindparam(None, whole, _AsIs()), bindparam(None, whole, _AsIs(), expanding=True))
+def parameter(name: str | None, values: object) -> ColumnElement[Any]:
+    return _Listed(bindparam(name, values, _AsIs()), bindparam(name, values, _AsIs(), expanding=True))
 
 
 @compiles(_Listed)

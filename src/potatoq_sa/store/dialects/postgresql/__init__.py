@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import ARRAY, URL, ColumnElement, Connection, Engine, Text, any_, cast, literal, text
+from sqlalchemy import ARRAY, URL, ColumnElement, Connection, Engine, Text, any_, bindparam, cast, text
 from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
@@ -19,7 +19,7 @@ from potatoq_sa.store.dialects.portable import Dialect, Listener
 from potatoq_sa.store.dialects.postgresql import connecting, direct, inserting, listener
 from potatoq_sa.store.dialects.postgresql.statements import Statements
 from potatoq_sa.store.errors import sqlstate
-from potatoq_sa.store.rows import Row, stream_from
+from potatoq_sa.store.rows import Row, stream_from, stream_values
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _BEGIN_POOLED = _BEGIN + "".join(f"; SET LOCAL {name} = '{to}'" for name, to in connecting.SETTINGS.items())
@@ -34,6 +34,7 @@ _decode_claimed = msgspec.json.Decoder(tuple[list[int], list[str], list[_Unusual
 class PostgreSQL(Dialect):
     name = "postgresql"
     drivers = ("psycopg", "psycopg")
+    has_infinity = True
     poll_interval = 1.0
 
     def __init__(self, schema: str | None) -> None:
@@ -103,9 +104,12 @@ class PostgreSQL(Dialect):
         wakes = [{"key": key, "stream": notice} for key, notice in one_per_queue.items()]
         return {"channel": self._channel, "wakes": _json(wakes)}
 
-    def among(self, column: ColumnElement[Any], values: Collection[Any]) -> ColumnElement[bool]:
-        listed = cast(literal(_array(values), Text), Text)
-        return column == any_(cast(listed, ARRAY(Text if column.type.python_type is str else column.type)))
+    def listed(self, values: Collection[Any]) -> str:
+        return _array(values)
+
+    def _among(self, column: ColumnElement[Any], name: str | None, listed: object) -> ColumnElement[bool]:
+        given = cast(bindparam(name, listed, Text), Text)
+        return column == any_(cast(given, ARRAY(Text if column.type.python_type is str else column.type)))
 
     def insert(self, connection: Connection, new: Sequence[NewJob], *, wake: bool) -> None:
         stream, own = new[0].stream, connecting.OWN in connection.info
@@ -122,7 +126,7 @@ class PostgreSQL(Dialect):
 
     def _insert_bare(self, connection: Connection, job: NewJob) -> None:
         key, notice = _notice(self._channel, job.stream)
-        values = _named(job.stream)
+        values = stream_values(job.stream)
         values.update(id=job.id, payload=job.payload, key=key, channel=self._channel, notice=notice)
         self._sql.insert_bare.rows(connection, values)
 
@@ -162,10 +166,14 @@ class PostgreSQL(Dialect):
         return Receipt(deliveries, cut_short=total >= MAX_CLAIM_BYTES)
 
     def lanes(self, connection: Connection, stream: Stream, after: str, limit: int) -> list[str]:
-        return list(connection.scalars(self._sql.lanes, {**_named(stream), "after": after, "limit": limit}))
+        return list(
+            connection.scalars(self._sql.lanes, {**stream_values(stream), "after": after, "limit": limit})
+        )
 
     def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row]:
-        return list(connection.execute(self._sql.lane_fronts, {**_named(stream), "sizes": _json(sizes)}))
+        return list(
+            connection.execute(self._sql.lane_fronts, {**stream_values(stream), "sizes": _json(sizes)})
+        )
 
     def remove(
         self,
@@ -197,10 +205,6 @@ def _array(values: Collection[Any]) -> str:
         escaped = (value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
         return '{"' + '","'.join(escaped) + '"}'
     return "{" + _json(list(values))[1:-1] + "}"
-
-
-def _named(stream: Stream) -> dict[str, Any]:
-    return {**stream._asdict(), "route": int(stream.route)}
 
 
 @lru_cache(maxsize=1024)
