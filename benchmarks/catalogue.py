@@ -214,10 +214,13 @@ _ADMIN = [
 ]
 
 
-def _shape(name: str, title: str, jobs: int, measure: str = "both_ways", *, peer: bool = True) -> Scenario:
+def _shape(
+    name: str, title: str, jobs: int, measure: str = "both_ways", *, peer: bool = True, singly: bool = False
+) -> Scenario:
     elsewhere = {"SQLite": ("sqlite",), "MariaDB": ("mysql",), "Redis": ("postgresql", "redis")}
     entries = [
         _ours(jobs),
+        *([_ours(jobs, "a call for each job", singly=True)] if singly else ()),
         *(_peers(pgqueuer=jobs) if peer else ()),
         *(Entry(OURS, jobs, note, {"row": True}, servers) for note, servers in elsewhere.items()),
     ]
@@ -228,12 +231,21 @@ _SHAPES = [
     _shape("10kb", "Arguments of 10 KB, enqueued and run", 5000, "end_to_end"),
     _shape("1mb", "Arguments of 1 MB, enqueued and run", 100, "end_to_end"),
     _shape("pydantic", "A nested pydantic model as the argument", 20_000),
-    _shape("queues", "200 queues", 20_000),
-    _shape("priorities", "Ten priorities", 20_000),
+    _shape("queues", "200 queues", 20_000, singly=True),
+    _shape("priorities", "Ten priorities", 20_000, singly=True),
     _shape("mixed", "Jobs of 1 ms, and one in a hundred of 5 s", 20_000),
     _shape("failing", "Half of the jobs fail", 5000),
     _shape("transactional", "Transactional tasks", 1000, peer=False),
-    Scenario("start-up", "From a worker's launch", "shapes.start_up", [_ours(20), *_peers(pgqueuer=20)]),
+    Scenario(
+        "start-up",
+        "From a worker's launch",
+        "shapes.start_up",
+        [
+            _ours(20),
+            *_peers(pgqueuer=20),
+            Entry("pgqueuer", 20, "in an app that imports SQLAlchemy", {"orm": True}, compared=False),
+        ],
+    ),
 ]
 
 _DATABASES = {"PostgreSQL": ("postgresql",), "SQLite": ("sqlite",), "MariaDB": ("mysql",)}

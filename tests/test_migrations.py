@@ -246,6 +246,7 @@ def test_vacuum_suits_a_queue(postgres_url):
     ("code", "unloaded"),
     [
         ("import sqlalchemy, potatoq_sa.migrations as m; m.include(sqlalchemy.MetaData())", "alembic"),
+        ("import potatoq_sa.cli", "sqlalchemy"),
         ("import alembic, sys; sys.modules['potatoq_sa.migrations.plugin']", "potatoq_sa.migrations.steps"),
     ],
 )

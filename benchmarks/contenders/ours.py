@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -143,10 +144,17 @@ def enqueue_many(task: str, numbers: range) -> None:
 def enqueue_shaped(numbers: range) -> None:
     if shapes.SHAPE == "pydantic":
         ordered.delay_many([(shapes.order(number),) for number in numbers])
-    elif shapes.SHAPE in ("queues", "priorities"):
+    elif trial.options.get("singly"):
         with sessions().begin():
             for number in numbers:
                 shaped.apply_async((number, ""), queue=shapes.queue(number), priority=shapes.priority(number))
+    elif shapes.SHAPE in ("queues", "priorities"):
+        alike = defaultdict(list)
+        for number in numbers:
+            alike[shapes.queue(number), shapes.priority(number)].append((number, ""))
+        with sessions().begin():
+            for (queue, priority), calls in alike.items():
+                shaped.delay_many(calls, queue=queue, priority=priority)
     else:
         task = entered if shapes.SHAPE == "transactional" else shaped
         task.delay_many([(number, shapes.TEXT) for number in numbers])

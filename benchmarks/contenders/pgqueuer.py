@@ -9,6 +9,10 @@ from benchmarks.contenders import INSERT_ORDER
 from benchmarks.race import AsyncCommit, Race
 from benchmarks.trial import current
 
+if current().options.get("orm"):
+    import sqlalchemy.dialects.postgresql.asyncpg
+    import sqlalchemy.orm  # noqa: F401
+
 UNFINISHED = "SELECT 1 FROM pgqueuer"
 
 run = uvloop.new_event_loop().run_until_complete

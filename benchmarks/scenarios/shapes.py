@@ -10,7 +10,7 @@ from benchmarks.scenarios.drain import NUMBERS, fill, seconds_to_drain
 from benchmarks.watching import trial, unfinished, wait_for_starts, wait_while, warm_up
 
 
-def both_ways(contender: ModuleType, row: bool = True) -> Sample:
+def both_ways(contender: ModuleType, row: bool = True, singly: bool = False) -> Sample:
     began = time.monotonic()
     _enqueue(contender)
     seconds = time.monotonic() - began
@@ -36,7 +36,7 @@ def _enqueue(contender: ModuleType) -> None:
         contender.enqueue_shaped(NUMBERS[start : start + shapes.BATCH])
 
 
-def start_up(contender: ModuleType) -> Sample:
+def start_up(contender: ModuleType, orm: bool = False) -> Sample:
     fill(contender)
     began = time.monotonic()
     with Processes(contender.workers("noop")) as workers:

@@ -10,6 +10,7 @@ from potatoq_sa.model.filters import Filter
 from potatoq_sa.model.job import NO_APP, State
 from potatoq_sa.model.limits import Lane, Limits
 from potatoq_sa.model.outcomes import Pause
+from potatoq_sa.model.views import duration
 from potatoq_sa.store import blockers, browsing, overview, pauses, rates
 from potatoq_sa.store.rows import Row
 
@@ -111,10 +112,3 @@ def _how_long(seconds: float) -> str:
 
 def _clock(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"

@@ -8,8 +8,6 @@ from typing import Any
 
 import click
 
-from potatoq_sa.api.app import load_app
-from potatoq_sa.api.doctor import UNREACHABLE_FIX
 from potatoq_sa.model.exceptions import OperationalError
 from potatoq_sa.model.filters import STATES
 from potatoq_sa.worker.command import app_option, named_app, short_errors
@@ -28,6 +26,10 @@ def with_app(function: Function) -> Function:
     @app_option
     @wraps(function)
     def command(app_path: str | None, **options: Any) -> None:
+        # Only now, so that --help is quick, and a worker starts its fork server first.
+        from potatoq_sa.api.app import load_app
+        from potatoq_sa.api.doctor import UNREACHABLE_FIX
+
         with short_errors():
             app = load_app(named_app(app_path))
             try:

@@ -14,7 +14,7 @@ from potatoq_sa.model import values
 from potatoq_sa.model.exceptions import ConfigurationError, PotatoqError
 from potatoq_sa.transports.address import Address
 from potatoq_sa.worker.cpus import available_cpus
-from potatoq_sa.worker.launch import PRELOAD, Launch
+from potatoq_sa.worker.launch import PRELOAD, Launch, collector_paused
 from potatoq_sa.worker.reload import Reloader
 
 if TYPE_CHECKING:
@@ -111,9 +111,10 @@ def _run_and_reload(launch: Launch) -> None:
 
 def _start(launch: Launch) -> "Supervisor":
     _start_fork_server(launch.app_path)
-    app = launch.load()
+    with collector_paused():
+        app = launch.load()
 
-    from potatoq_sa.worker.supervisor import Supervisor
+        from potatoq_sa.worker.supervisor import Supervisor
 
     processes = app.conf.worker_processes or available_cpus()
     supervisor = Supervisor(app, launch, processes)

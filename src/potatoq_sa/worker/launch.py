@@ -1,5 +1,8 @@
 """What the command line asked for. Every process of the worker loads the app from this."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +10,16 @@ if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
 
 PRELOAD = "_POTATOQ_PRELOAD"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Imports make many objects and little garbage, and looking for it takes a tenth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @dataclass(frozen=True)
