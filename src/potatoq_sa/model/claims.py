@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from potatoq_sa.model.job import Job, Stream
 
-MAX_CLAIM_BYTES = 8 * 2**20
+MAX_CLAIM_BYTES = 2 * 2**20
 """A claim stops growing once its payloads pass this size."""
 
 

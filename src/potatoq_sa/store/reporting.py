@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from potatoq_sa.model.record import Progress
 from potatoq_sa.store.claiming import current_time
@@ -36,10 +36,14 @@ def add_tallies(connection: Connection, app: str, process: int, by_queue: Mappin
         row.queue: Tally(row.succeeded, row.failed, row.lag)
         for row in connection.execute(select(tallies).where(*ours))
     }
+    changed, added = [], []
     for queue, new in by_queue.items():
         if old := before.get(queue):
             total = Tally(old.succeeded + new.succeeded, old.failed + new.failed, max(old.lag, new.lag))
-            connection.execute(update(tallies).where(*ours, tallies.c.queue == queue).values(total._asdict()))
+            changed.append({"of": queue, **total._asdict()})
         else:
-            place = {"app": app, "minute": minute, "queue": queue, "process": process}
-            connection.execute(insert(tallies), {**place, **new._asdict()})
+            added.append({"app": app, "minute": minute, "queue": queue, "process": process, **new._asdict()})
+    if changed:
+        connection.execute(update(tallies).where(*ours, tallies.c.queue == bindparam("of")), changed)
+    if added:
+        connection.execute(insert(tallies), added)

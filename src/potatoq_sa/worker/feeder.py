@@ -140,7 +140,7 @@ class Feeder:
             free + ahead, MAX_AHEAD, self._board.capacity - self.held, self._lifetime.jobs_left - self.held
         )
         eligible = [lead for lead in leads if grant(lead, 1, take=False)]
-        return self._streams.share(eligible, room, grant, hurried=ahead > len(leads)) if room > 0 else {}
+        return self._streams.share(eligible, room, grant, self._is_quick) if room > 0 else {}
 
     def _next_claim(self) -> Claimant:
         claim = next(self._claims)

@@ -18,7 +18,7 @@ _BEGINNING = Position(datetime.fromtimestamp(0, UTC), 0)
 _LATE_COMMITS = timedelta(seconds=0.25)
 _FORGET_AFTER = 300.0
 _LONGEST_BLOCK = 0.25
-_QUEUES_IN_A_HURRY = 10
+_QUICK_QUEUES_AT_ONCE = 10
 
 
 class Source:
@@ -157,19 +157,24 @@ class Streams:
         return [lead for lead in leads if lead.due_at <= now], later
 
     def share(
-        self, leads: Sequence[Source], room: int, grant: Callable[[Source, int], int], *, hurried: bool
+        self,
+        leads: Sequence[Source],
+        room: int,
+        grant: Callable[[Source, int], int],
+        is_quick: Callable[[Source], bool],
     ) -> dict[Source, int]:
         """Share out `room`. `grant` may give a lead less than its share.
 
-        While jobs end quickly, turns come round soon, and a statement for every queue would cost the most.
+        Queues of quick jobs go a few at a time: their turn comes soon, and each may cost a statement.
         """
         queues = defaultdict(list)
         for lead in leads:
             queues[lead.queue].append(lead)
         sizes = {}
         turns = sorted(queues, key=lambda queue: self._served.get(queue, 0.0))
-        if hurried:
-            del turns[_QUEUES_IN_A_HURRY:]
+        quick = [queue for queue in turns if all(map(is_quick, queues[queue]))]
+        if later := set(quick[_QUICK_QUEUES_AT_ONCE:]):
+            turns = [queue for queue in turns if queue not in later]
         for turn, queue in enumerate(turns):
             share = math.ceil(room / (len(turns) - turn))
             top = max(lead.stream.priority for lead in queues[queue])

@@ -13,7 +13,7 @@ from potatoq_sa.model.job import NewJob, Stream
 from potatoq_sa.store.dialects.postgresql.connecting import OWN
 from potatoq_sa.store.errors import is_refusal_to_write
 
-_ROWS_AT_A_TIME = 200  # the server works on these while we write the next
+_ROWS_AT_A_TIME = 100  # the server works on these while we write the next
 _NUMBERED = DefaultDialect(paramstyle="numeric_dollar")
 
 

@@ -7,7 +7,7 @@ from secrets import token_hex
 from potatoq_sa.model.job import NewJob
 from potatoq_sa.store.rows import KEY_NAMES, NO_KEYS
 
-_MAX_BYTES = 64 * 2**20  # PostgreSQL takes no value over a gigabyte
+_MAX_BYTES = 2**19  # of arguments; a larger text needs fresh memory for every copy, on both sides
 
 COLUMNS = {
     **dict.fromkeys(("app", "queue", "task"), "text"),
@@ -27,7 +27,7 @@ def chunks(new: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
         if size > _MAX_BYTES:
             yield new[start:place]
             start, size = place, 0
-        size += len(job.payload) + 300
+        size += len(job.payload) + len(job.meta or "")
     yield new[start:]
 
 
