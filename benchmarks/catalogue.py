@@ -5,6 +5,7 @@ from typing import Any
 from benchmarks.scenario import OURS, Entry, Scenario
 
 _TRACED = ("postgresql-traced",)
+_DATABASES = {"PostgreSQL": ("postgresql",), "SQLite": ("sqlite",), "MariaDB": ("mysql",)}
 
 
 def _ours(jobs: int = 0, note: str = "", **options: Any) -> Entry:
@@ -13,6 +14,10 @@ def _ours(jobs: int = 0, note: str = "", **options: Any) -> Entry:
 
 def _peers(*servers: str, **jobs: int) -> list[Entry]:
     return [Entry(contender, count, servers=servers) for contender, count in jobs.items()]
+
+
+def _on_other_databases(jobs: int) -> list[Entry]:
+    return [Entry(OURS, jobs, name, servers=_DATABASES[name]) for name in ("SQLite", "MariaDB")]
 
 
 _DRAINS = [
@@ -122,7 +127,7 @@ _LIMITS = [
         "limits-keys",
         "Drain jobs that run one at a time for each key, ten jobs to a key",
         "drain.keyed",
-        [_ours(100_000), *_peers(procrastinate=1000)],
+        [_ours(100_000), *_peers(procrastinate=1000), *_on_other_databases(20_000)],
         timeout=120,
     ),
     Scenario(
@@ -143,7 +148,7 @@ _WORKFLOWS = [
         "workflow-chord",
         "A chord of no-op members (Celery on Redis, the rest on PostgreSQL)",
         "workflows.chord",
-        [_ours(100_000), *_peers(potatoq=2000), *_peers("redis", celery=2000)],
+        [_ours(100_000), *_peers(potatoq=2000), *_peers("redis", celery=2000), *_on_other_databases(50_000)],
         timeout=120,
     ),
     Scenario(
@@ -159,7 +164,7 @@ _WORKFLOWS = [
         "A chain of no-op steps (Celery on Redis, the rest on PostgreSQL)",
         "workflows.chain",
         # potatoq nests its steps, and 200 are too deep for it.
-        [_ours(1000), *_peers(potatoq=50), *_peers("redis", celery=200)],
+        [_ours(1000), *_peers(potatoq=50), *_peers("redis", celery=200), *_on_other_databases(500)],
     ),
 ]
 
@@ -198,7 +203,12 @@ _SCHEDULES = [
         [_ours(0, "ten", stored=10), _ours(0, "100,000", stored=100_000)],
         servers=_TRACED,
     ),
-    Scenario("schedule-burst", "Enqueue schedules that fall due at once", "schedules.burst", [_ours(10_000)]),
+    Scenario(
+        "schedule-burst",
+        "Enqueue schedules that fall due at once",
+        "schedules.burst",
+        [_ours(10_000), *_on_other_databases(10_000)],
+    ),
 ]
 
 _ADMIN = [
@@ -248,7 +258,6 @@ _SHAPES = [
     ),
 ]
 
-_DATABASES = {"PostgreSQL": ("postgresql",), "SQLite": ("sqlite",), "MariaDB": ("mysql",)}
 _BACKENDS = {**_DATABASES, "Redis": ("postgresql", "redis"), "RabbitMQ": ("postgresql", "rabbitmq")}
 
 

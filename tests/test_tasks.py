@@ -138,6 +138,20 @@ def test_a_worker_serves_only_its_queues(app):
         assert [result.get(30) for result in elsewhere] == ["own", "routed"]
 
 
+def test_many_queues_of_quick_jobs_all_get_an_early_turn(app):
+    served = []
+
+    @app.task(priority=1)
+    async def note(queue):
+        served.append(queue)
+
+    for queue in range(25):
+        note.delay_many([(queue,)] * 400, queue=f"q{queue}")
+    with working(app):
+        wait_until(lambda: len(served) == 10_000, timeout=60)
+    assert len(set(served[:5000])) == 25
+
+
 def test_a_busy_queue_does_not_starve_another(app):
     ran = []
     task = app.task(lambda n: ran.append(n) or time.sleep(0.002), name="note")

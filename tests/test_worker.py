@@ -58,6 +58,16 @@ def test_a_poison_job_dies_and_its_neighbours_succeed(project, tasks):
     assert {note["error"] for note in project.wait_for("dead", 3)} == {"WorkerLostError"}
 
 
+def test_several_poison_jobs_at_once_all_die(project, tasks):
+    poisoned = [tasks.poison.delay(how) for how in ("exit", "segfault", "oom")]
+    neighbours = tasks.quick.delay_many([(n,) for n in range(20)])
+    project.start()
+    for result in poisoned:
+        with pytest.raises(WorkerLostError, match=r"\(crash 3 of 3\)"):
+            result.get(60)
+    assert all(result.get(30) for result in neighbours)
+
+
 def test_a_killed_childs_job_restarts_with_no_retry_spent(project, tasks):
     result = tasks.gated.delay()
     project.start()

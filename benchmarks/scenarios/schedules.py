@@ -1,17 +1,20 @@
 """Schedules made at run time, served by an ordinary worker."""
 
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
 from types import ModuleType
+
+from sqlalchemy import insert, select
 
 from benchmarks import starts
 from benchmarks.copying import copy_sample, keep_sample
 from benchmarks.processes import Processes
 from benchmarks.scenario import Sample
 from benchmarks.scenarios import costs
-from benchmarks.watching import analyze, sql, trial, wait_while, warm_up
+from benchmarks.watching import analyze, engine, sql, trial, wait_while, warm_up
+from potatoq_sa.store.tables import schedules
 
 
 def lateness(ours: ModuleType) -> Sample:
@@ -27,28 +30,29 @@ def lateness(ours: ModuleType) -> Sample:
 
 
 def idle(ours: ModuleType, stored: int) -> Sample:
-    _keep_daily_schedule(ours)
+    _set_daily_schedule(ours)
+    keep_sample("potatoq_schedules", "daily")
     copy_sample("daily", "potatoq_schedules", stored, name="name || n")
     analyze()
     return costs.idle(ours)
 
 
 def burst(ours: ModuleType) -> Sample:
-    _keep_daily_schedule(ours)
-    with Processes(ours.workers("noop")) as workers:
+    _set_daily_schedule(ours)
+    with Processes(ours.workers("noop")) as workers, engine().connect() as connection:
         warm_up(ours, workers)
-        due = sql("SELECT date_trunc('second', now()) + '3 s'")
-        copy_sample("daily", "potatoq_schedules", trial.jobs, name="name || n", next_tick=f"'{due}'")
+        due = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=4)
+        daily = connection.execute(select(schedules)).mappings().one()
+        copies = [{**daily, "name": f"daily{n}", "next_tick": due} for n in range(trial.jobs)]
+        ours.app.database.transaction(lambda own: own.execute(insert(schedules), copies))
         analyze()
-        time.sleep(max(0, due.timestamp() - time.time()))
-        wait_while(
-            lambda: sql("SELECT 1 FROM potatoq_schedules WHERE next_tick <= :due LIMIT 1", due=due), workers
-        )
+        time.sleep(due.timestamp() - time.time())
+        unfired = select(schedules.c.name).where(schedules.c.next_tick <= due).limit(1)
+        wait_while(lambda: connection.scalar(unfired), workers)
         seconds = time.time() - due.timestamp()
         wait_while(lambda: sql("SELECT count(*) FROM potatoq_history") <= trial.jobs, workers)
     return {"seconds": seconds}
 
 
-def _keep_daily_schedule(ours: ModuleType) -> None:
+def _set_daily_schedule(ours: ModuleType) -> None:
     ours.app.schedules.set("daily", ours.noop.s(starts.SPARE), timedelta(days=1))
-    keep_sample("potatoq_schedules", "daily")

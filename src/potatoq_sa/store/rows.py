@@ -71,13 +71,15 @@ def split_time(time: float | datetime | None) -> tuple[datetime | None, float | 
     return (time, None) if isinstance(time, datetime) else (None, time)
 
 
+def bare_values(job: NewJob) -> dict[str, Any]:
+    return {**stream_values(job.stream), "id": job.id, "payload": job.payload}
+
+
 def insert_values(job: NewJob) -> dict[str, Any]:
     due_at, due_in = split_time(job.run_at)
     expiry_at, expiry_in = split_time(job.expires_at)
     return {
-        **stream_values(job.stream),
-        "id": job.id,
-        "payload": job.payload,
+        **bare_values(job),
         "state": job.state.value,
         "meta": job.meta,
         "workflow": job.workflow,

@@ -23,7 +23,15 @@ from sqlalchemy.exc import DBAPIError
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
 from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
 from potatoq_sa.store.clock import Instant, from_now, now
-from potatoq_sa.store.rows import JOB_COLUMNS, READY_IN_STREAM, Row, insert_values, job_from, stream_values
+from potatoq_sa.store.rows import (
+    JOB_COLUMNS,
+    READY_IN_STREAM,
+    Row,
+    bare_values,
+    insert_values,
+    job_from,
+    stream_values,
+)
 from potatoq_sa.store.tables import history, jobs
 
 UNBEGUN = "potatoq_unbegun"
@@ -31,7 +39,8 @@ UNBEGUN = "potatoq_unbegun"
 
 COPIED_TO_HISTORY = tuple(name for name in history.c.keys() if name not in ("finished_at", "state"))  # noqa: SIM118
 
-_INSERT = insert(jobs).values(
+_INSERT_BARE = insert(jobs).inline()
+_INSERT = _INSERT_BARE.values(
     # Never earlier than now: a job in the past would lie behind the workers' cursors.
     run_at=func.coalesce(
         select(bindparam("due_at", type_=Instant))
@@ -188,7 +197,10 @@ class Dialect(ABC):
     def insert(self, connection: Connection, new: Sequence[NewJob], *, wake: bool) -> None:
         if len(new) > 1:
             self.begin(connection)
-        connection.execute(_INSERT, [insert_values(job) for job in new])
+        if all(job.is_bare for job in new):
+            connection.execute(_INSERT_BARE, [bare_values(job) for job in new])
+        else:
+            connection.execute(_INSERT, [insert_values(job) for job in new])
 
     @abstractmethod
     def heads(self, connection: Connection, apps: Sequence[str]) -> list[Head]:
