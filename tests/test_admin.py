@@ -356,7 +356,7 @@ def test_explain_names_the_limit_or_the_job_in_the_way(app, gate):
             held = throttled.delay_many([(1,), (1,)])[1]
             dead, behind = ordered.delay_many([(1, True), (1, False)])
             says(app, second[0], "concurrency limit: 1 of 1")
-            says(app, second[1], "rate limit of 1 in 60 min")
+            says(app, second[1], "rate limit of 1 in 1 h")
             says(app, held, "Its key is paused for another")
             says(app, behind, f"behind job {dead.id} of the same key, which is dead")
             wait_until(lambda: ids(app.jobs.list(state="waiting").jobs) == [behind.id])

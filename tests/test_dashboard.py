@@ -16,8 +16,8 @@ from sqlalchemy.orm import sessionmaker
 from potatoq_sa import Potatoq, bind_session, chain
 from potatoq_sa.dashboard import asgi, basic_auth, blueprint
 from potatoq_sa.dashboard.charts import Chart, round_count, round_seconds
-from potatoq_sa.dashboard.wording import duration
 from potatoq_sa.exceptions import ConfigurationError
+from potatoq_sa.model.times import duration
 from tests.project import ROOT, working
 from tests.test_docs import blocks
 from tests.waiting import wait_until

@@ -69,6 +69,13 @@ if trial.scenario == "schedule-tick":
             print(late, file=file)
 
 
+if trial.scenario == "calling":
+
+    @app.task(subscribe="order.*")
+    async def subscriber(number: int) -> None:
+        starts.record(number)
+
+
 if trial.scenario == "recovery":
 
     @app.task

@@ -43,6 +43,7 @@ def _sending(ours: ModuleType) -> Sample:
     return {
         "µs, delay": _each(lambda: noop.delay(_JOB), _FEW),
         "µs, delay with an order": _each(with_an_order, _FEW),
+        "µs, publish": _each(lambda: ours.app.publish("order.paid", number=_JOB), _FEW),
         "µs, delay_many": _each(lambda: noop.delay_many(calls)) / trial.jobs,
         "µs, countdown": _each(lambda: noop.delay_many(calls, countdown=0.001)) / trial.jobs,
         "µs, group": _each(lambda: group(noop.s(_JOB) for _ in calls).delay()) / trial.jobs,

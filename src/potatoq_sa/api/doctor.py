@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from potatoq_sa.model.exceptions import OperationalError, SchemaError
 from potatoq_sa.model.job import NO_APP
-from potatoq_sa.model.views import Finding, duration
+from potatoq_sa.model.times import duration
+from potatoq_sa.model.views import Finding
 from potatoq_sa.store import claiming, overview
 
 if TYPE_CHECKING:

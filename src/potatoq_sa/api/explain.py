@@ -1,6 +1,5 @@
 """Why a job is where it is, in a sentence."""
 
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
@@ -10,7 +9,7 @@ from potatoq_sa.model.filters import Filter
 from potatoq_sa.model.job import NO_APP, State
 from potatoq_sa.model.limits import Lane, Limits
 from potatoq_sa.model.outcomes import Pause
-from potatoq_sa.model.views import duration
+from potatoq_sa.model.times import duration, instant
 from potatoq_sa.store import blockers, browsing, overview, pauses, rates
 from potatoq_sa.store.rows import Row
 
@@ -36,7 +35,7 @@ def explain(connection: Connection, app: "Potatoq", id: str) -> str:
             "or it finished and its record wasn't kept."
         )
     if sentence := _ENDINGS.get(job.state):
-        return sentence.format(at=_clock(job.at), result=job.result, error=(job.error or "").rstrip("."))
+        return sentence.format(at=instant(job.at), result=job.result, error=(job.error or "").rstrip("."))
     if job.state == "running":
         return _running(job)
     if job.stored_state == State.WAITING:
@@ -46,7 +45,7 @@ def explain(connection: Connection, app: "Potatoq", id: str) -> str:
         return f"It is behind job {ahead.id} of the same key{dead}."
     if job.state == "scheduled":
         failed = f", after {job.error.rstrip('.')}" if job.error else ""
-        return f"It is due at {_clock(job.at)}, in {duration((job.at - job.now).total_seconds())}{failed}."
+        return f"It is due at {instant(job.at)}, in {duration((job.at - job.now).total_seconds())}{failed}."
     return _ready(connection, app, job)
 
 
@@ -108,7 +107,3 @@ def _limit(connection: Connection, app: str, limits: Limits | None, job: Row) ->
 
 def _how_long(seconds: float) -> str:
     return "until it is resumed" if seconds == float("inf") else f"for another {duration(seconds)}"
-
-
-def _clock(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"

@@ -11,7 +11,7 @@ from potatoq_sa.api.dispatch import Dispatch
 from potatoq_sa.api.plan import Plan
 from potatoq_sa.api.request import Request, current_job
 from potatoq_sa.api.result import AsyncResult
-from potatoq_sa.api.signatures import Signature, Steps, Workflow, chain
+from potatoq_sa.api.signatures import Args, Kwargs, Signature, Steps, Workflow, chain
 from potatoq_sa.enqueue import Hold
 from potatoq_sa.model import record, values
 from potatoq_sa.model.call import PLAIN_CALL, Call, CallKeywords, check_call
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
-
-Args = Sequence[Any] | None
-Kwargs = Mapping[str, Any] | None
 
 
 class Task(Generic[P, R]):

@@ -8,7 +8,8 @@ import click
 from potatoq_sa.cli import output
 from potatoq_sa.cli.options import filter_options, json_option, with_app
 from potatoq_sa.cli.output import Styled
-from potatoq_sa.model.views import ErrorGroup, JobDetail, QueueView, duration
+from potatoq_sa.model.times import duration, instant
+from potatoq_sa.model.views import ErrorGroup, JobDetail, QueueView
 
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
@@ -101,7 +102,7 @@ def show(app: "Potatoq", id: str, as_json: bool) -> None:
     output.say()
     output.facts({name: fact for name, fact in _facts(job).items() if fact is not None})
     for number, attempt in enumerate(job.attempts, 1):
-        when = f" at {attempt.failed_at:%Y-%m-%d %H:%M:%S} UTC" if attempt.failed_at else ""
+        when = f" at {instant(attempt.failed_at)}" if attempt.failed_at else ""
         output.say()
         output.say(Styled(f"Attempt {number} failed{when}: {attempt.summary}", "red"))
     for line in job.attempts[-1].traceback.rstrip().split("\n") if job.attempts else ():

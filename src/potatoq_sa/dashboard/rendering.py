@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from potatoq_sa.api.app import Potatoq
 from potatoq_sa.api.jobs import REACH
 from potatoq_sa.dashboard import wording
+from potatoq_sa.model import times
 
 _templates = Environment(
     loader=PackageLoader("potatoq_sa.dashboard"),
@@ -45,8 +46,8 @@ def _hosts_csrf_token() -> str | None:
 _templates.globals.update(section=None, url=url, here=_here, hosts_csrf_token=_hosts_csrf_token, reach=REACH)
 _templates.filters.update(
     compact=wording.compact,
-    duration=wording.duration,
-    instant=wording.instant,
+    duration=times.duration,
+    instant=times.instant,
     json=partial(json.dumps, indent=2, ensure_ascii=False),
     number=wording.number,
     plural=wording.plural,

@@ -1,8 +1,9 @@
 """Numbers and times, as the pages put them."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
-_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
+from potatoq_sa.model.times import duration
+
 _JOB_CHANGES = {"retry": "Queued", "cancel": "Cancelled", "delete": "Deleted"}
 _OTHER_CHANGES = {"pause": "Paused. Jobs that are running will finish.", "resume": "Resumed."}
 
@@ -22,24 +23,6 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def duration(seconds: float) -> str:
-    """In its largest unit, with the next one while that still matters."""
-    if seconds <= 0:
-        return "0 s"
-    if seconds < 0.9995:
-        return f"{max(seconds * 1000, 1):.0f} ms"
-    if seconds < 10:
-        return f"{round(seconds, 1):g} s"
-    whole = round(seconds)
-    place = next(place for place, (_, size) in enumerate(_UNITS) if whole >= size)
-    unit, size = _UNITS[place]
-    count, rest = divmod(whole, size)
-    if count < 10 and rest >= _UNITS[place + 1][1]:
-        smaller, smaller_size = _UNITS[place + 1]
-        return f"{count} {unit} {rest // smaller_size} {smaller}"
-    return f"{count:,} {unit}"
-
-
 def relative(moment: datetime, now: datetime) -> str:
     seconds = round((moment - now).total_seconds())
     if seconds == 0:
@@ -47,10 +30,6 @@ def relative(moment: datetime, now: datetime) -> str:
     if abs(seconds) >= 60:  # a column of ticking seconds is hard to read
         seconds = int(seconds / 60) * 60
     return f"in {duration(seconds)}" if seconds > 0 else f"{duration(-seconds)} ago"
-
-
-def instant(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def notice(did: str, count: int) -> str | None:

@@ -9,13 +9,6 @@ from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.filters import FilterKeywords
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
-
-
 class Count(msgspec.Struct, frozen=True):
     value: int
     capped: bool = False  # counting stopped early, so there may be more

@@ -7,14 +7,15 @@ import secrets
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, union_all
+from sqlalchemy import Connection, Executable, insert, select, union_all
 
 from potatoq_sa.model.claims import Claimant
 from potatoq_sa.model.job import NO_QUEUE, Ending, Job, NewJob, Route, State
 from potatoq_sa.store import inserting
 from potatoq_sa.store.clock import now
-from potatoq_sa.store.dialects import dialect_of
-from potatoq_sa.store.dialects.postgresql import adopting as postgresql
+from potatoq_sa.store.dialects import built_once, dialect_of
+from potatoq_sa.store.dialects.portable import Dialect
+from potatoq_sa.store.rows import stream_values
 from potatoq_sa.store.tables import history, jobs
 
 _INSERT_RUNNING = insert(jobs).values(state=State.RUNNING.value, started_at=now())
@@ -31,9 +32,14 @@ def known(connection: Connection, ids: Collection[str]) -> set[str]:
     """One statement, so that a job on its way to history is seen in one table or the other."""
     if not ids:
         return set()
-    among = dialect_of(connection).among
-    either = union_all(*(select(table.c.id).where(among(table.c.id, ids)) for table in (jobs, history)))
-    return set(connection.scalars(either))
+    dialect = dialect_of(connection)
+    return set(connection.scalars(_in_either_table(dialect), {"ids": dialect.listed(ids)}))
+
+
+@built_once
+def _in_either_table(dialect: Dialect) -> Executable:
+    ids = (jobs.c.id, history.c.id)
+    return union_all(*(select(id).where(dialect.among_parameter(id, "ids")) for id in ids))
 
 
 def unknown(connection: Connection, these: Sequence[Job]) -> list[Job]:
@@ -45,8 +51,12 @@ def insert_claimed(connection: Connection, claimant: Claimant, new: Sequence[Job
     """Insert jobs that are about to run. Returns those that were no repeats, each with its `seq`."""
     if not new:
         return []
-    write = postgresql.insert_claimed if connection.dialect.name == "postgresql" else _insert_claimed
-    seqs = write(connection, claimant, new)
+    if connection.dialect.name == "postgresql":
+        from potatoq_sa.store.dialects.postgresql import adopting  # only now, since it loads psycopg
+
+        seqs = adopting.insert_claimed(connection, claimant, new)
+    else:
+        seqs = _insert_claimed(connection, claimant, new)
     for job in new:
         job.seq = seqs.get(job.id, 0)
     return [job for job in new if job.seq]
@@ -77,7 +87,7 @@ def adopt(connection: Connection, worker: int, held: Sequence[Job]) -> None:
 
 def _values(worker: int, job: Job) -> dict[str, Any]:
     own = {"id": job.id, "payload": job.payload, "meta": job.meta, "worker": worker, "claim": job.claim}
-    return {**job.stream._asdict(), "route": int(job.stream.route), **own}
+    return {**stream_values(job.stream), **own}
 
 
 def revoke_unseen(connection: Connection, app: str, job_id: str, terminate: bool) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, insert, or_, select, update
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, delete, insert, or_, select, update
 
 from potatoq_sa.model.outcomes import Pause
 from potatoq_sa.store.clock import from_now, now
@@ -10,6 +10,10 @@ from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.tables import pauses
 
 _IN_FORCE = or_(pauses.c.until.is_(None), pauses.c.until > now())
+_OF_APP = select(pauses.c.kind, pauses.c.name, pauses.c.until, now()).where(
+    pauses.c.app == bindparam("app"), _IN_FORCE
+)
+_OF_QUEUES_AND_TASKS = _OF_APP.where(pauses.c.kind.in_(["queue", "task"]))
 
 
 def _this(app: str, what: Pause) -> ColumnElement[bool]:
@@ -38,15 +42,10 @@ def resume(connection: Connection, app: str, what: Pause) -> bool:
 
 def in_force(connection: Connection, app: str, keys: Collection[str] | None = None) -> dict[Pause, float]:
     """The paused queues and tasks, or else those of `keys`, with the seconds that each has left."""
-    if keys is None:
-        these: ColumnElement[bool] = pauses.c.kind.in_(["queue", "task"])
-    else:
-        these = and_(pauses.c.kind == "key", dialect_of(connection).among(pauses.c.name, keys))
-    rows = connection.execute(
-        select(pauses.c.kind, pauses.c.name, pauses.c.until, now()).where(
-            pauses.c.app == app, these, _IN_FORCE
-        )
-    )
+    query = _OF_QUEUES_AND_TASKS
+    if keys is not None:
+        query = _OF_APP.where(pauses.c.kind == "key", dialect_of(connection).among(pauses.c.name, keys))
+    rows = connection.execute(query, {"app": app})
     return {
         Pause(kind, name): (until - moment).total_seconds() if until else float("inf")
         for kind, name, until, moment in rows
