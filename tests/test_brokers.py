@@ -511,7 +511,14 @@ def test_a_malformed_message_is_a_dead_job_with_its_bytes(app, server):
 
 @pytest.mark.parametrize(
     "url",
-    ["redis://:se/cret@127.0.0.1:1", "amqp://a:secret@127.0.0.1:x", "amqp://a:secret@127.0.0.1:1/?nope=1"],
+    [
+        "redis://:se/cret@127.0.0.1:1",
+        "rediss://:secret@127.0.0.1:1?ssl_cert_reqs=maybe",
+        "amqp://a:secret@127.0.0.1:x",
+        "amqp://a:secret@127.0.0.1:1/?nope=1",
+        "amqps://a:secret@127.0.0.1:1/?ssl_options={'password':'secret'",
+        "amqps://a:secret@127.0.0.1:1/?ssl_options={'ca_certs':'/no/such/file'}",
+    ],
 )
 def test_a_wrong_url_is_refused_without_its_password(url):
     with pytest.raises(ConfigurationError, match="broker's URL") as refusal:
@@ -536,6 +543,63 @@ def test_redis_keeps_only_unsettled_entries_and_a_new_group_starts_at_the_beginn
             wait_until(lambda: len(ran) == 9)
         assert json.loads(first)["payload"] == {"args": [0]}
         assert [id for id, _ in client.xrange(key_of(app))] == [held]
+
+
+@only_redis
+def test_redis_reclaims_from_behind_entries_that_are_held_or_deleted(app, server):
+    task, _ = noting(app)
+    task.delay_many([(n,) for n in range(32)])
+    transport = transports.connect(app.conf.broker, app.name)
+    with closing(transport), redis.Redis.from_url(server.url) as client:
+        receiver = transport.receiver(lost_after=600)
+        ids = [id for id, _, _ in receiver.receive("default", 32)]
+        held, deleted, lost = ids[:30], ids[30], ids[31]
+        client.xclaim(key_of(app), "workers", "workers", 0, [deleted, lost], idle=601_000)
+        client.xdel(key_of(app), deleted)
+        found = wait_until(lambda: receiver.wait(["default"], 0) and receiver.receive("default", 1))
+        assert [(id, again) for id, _, again in found] == [(lost, True)]
+        pending = client.xpending_range(key_of(app), "workers", "-", "+", 100)
+        assert [entry["message_id"] for entry in pending] == [*held, lost]
+
+
+@only_redis
+@pytest.mark.parametrize(
+    "options",
+    ["socket_timeout=0.1", "protocol=3&decode_responses=1", "health_check_interval=1&retry_on_timeout=true"],
+)
+def test_the_options_of_a_redis_url_that_is_shared_with_a_cache_do_no_harm(settings, options):
+    with closing(transports.connect(f"{settings['broker']}&{options}", "shop")) as transport:
+        receiver = transport.receiver(lost_after=600)
+        assert not receiver.wait(["default"], 0.5)
+        transport.publish("default", [b"body"])
+        assert receiver.wait(["default"], 0.5) == {"default"}
+        assert [body for _, body, _ in receiver.receive("default", 2)] == [b"body"]
+
+
+@only_redis
+def test_a_full_redis_is_drained_though_it_can_make_no_new_queue(app, caplog):
+    with skip_if_missing(), Redis() as server, redis.Redis.from_url(server.url) as client:
+        app.conf.broker = server.url
+        task, ran = noting(app)
+        noting(app, name="unused", queue="new")
+        task.delay_many([(n,) for n in range(10)])
+        client.config_set("maxmemory", 1)
+        with working(app):
+            wait_until(lambda: len(ran) == 10 and not has_backlog(app))
+            assert "'new'" in caplog.text and "maxmemory" in caplog.text
+
+
+@only_redis
+def test_a_redis_user_needs_no_dangerous_command(app, caplog):
+    with skip_if_missing(), Redis() as server, redis.Redis.from_url(server.url) as client:
+        client.execute_command("ACL SETUSER shop on >secret ~potatoq:* +@all -@dangerous")
+        app.conf.update(broker=server.url.replace("//", "//shop:secret@"), outbox=False)
+        task = app.task(lambda: "done", name="plain")
+        with working(app):
+            assert task.delay().get(30) == "done"
+        with closing(transports.connect(app.conf.broker, app.name)) as transport:
+            assert transport.warnings() == []
+    assert "only the table" not in caplog.text
 
 
 @only_redis
@@ -580,6 +644,32 @@ def test_a_deleted_queue_is_declared_again(app, server):
         for n in range(5):
             assert task.delay(n).get(30) == n
             channel.queue_delete(key_of(app))
+
+
+@only_rabbitmq
+def test_a_worker_still_finds_new_queues_after_their_list_is_deleted(app, server):
+    app.conf.outbox = False
+    task = app.task(lambda: "found", name="anywhere")
+    with working(app), amqp_channel(server) as channel:
+        assert task.apply_async(queue="earlier").get(30) == "found"
+        channel.queue_delete(Address.parse(app.conf.broker, app.name).directory)
+        assert [task.apply_async(queue=queue).get(30) for queue in ("later", "earlier")] == ["found"] * 2
+
+
+@only_rabbitmq
+def test_a_queue_that_rabbitmq_will_not_deliver_is_reported_and_holds_up_no_other(app, server, caplog):
+    app.conf.outbox = False
+    task = app.task(lambda n: n, name="echo")
+    barred = app.task(lambda: "at last", name="barred", queue="barred")
+    with amqp_channel(server) as channel:
+        channel.queue_declare(key_of(app, "barred"), durable=True)
+        rival = channel.basic_consume(key_of(app, "barred"), print, exclusive=True)
+        with working(app):
+            wait_until(lambda: "ACCESS_REFUSED" in caplog.text)
+            assert [task.delay(n).get(30) for n in range(3)] == [0, 1, 2]
+            channel.basic_cancel(rival)
+            assert barred.delay().get(30) == "at last"
+    assert caplog.text.count("The queue 'barred'") == 1
 
 
 @only_rabbitmq

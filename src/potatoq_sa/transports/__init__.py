@@ -21,8 +21,9 @@ def connect(url: str, app_name: str) -> Transport:
     extra, client = _EXTRAS[address.scheme]
     if find_spec(client) is None:
         raise ConfigurationError(f"{address.name} needs {client}. Run: pip install 'potatoq-sa[{extra}]'")
+    module = import_module(f"{__name__}.{extra}")
     try:
-        transport: Transport = import_module(f"{__name__}.{extra}").Broker(address)
-    except (ValueError, TypeError) as error:
+        transport: Transport = module.Broker(address)
+    except Exception as error:  # the clients evaluate options and open certificates, with errors of all kinds
         raise ConfigurationError(f"The broker's URL {address.name} can't be used: {error}") from None
     return transport

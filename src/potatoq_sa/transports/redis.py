@@ -7,6 +7,7 @@ from typing import Any
 
 import redis
 
+from potatoq_sa.model.exceptions import OperationalError
 from potatoq_sa.transports.address import Address
 from potatoq_sa.transports.pool import Pool
 from potatoq_sa.transports.seam import CONNECT_SECONDS, REPLY_SECONDS, Delivery
@@ -24,9 +25,11 @@ class Broker:
     def __init__(self, address: Address) -> None:
         self.name = address.name
         self.address = address
-        timeouts = {"socket_connect_timeout": CONNECT_SECONDS, "socket_timeout": REPLY_SECONDS}
-        model: Any = redis.ConnectionPool.from_url(address.url, **timeouts, protocol=2)
-        options = {**model.connection_kwargs, "protocol": 2, "decode_responses": False}
+        defaults = {"socket_connect_timeout": CONNECT_SECONDS, "protocol": 2}
+        model: Any = redis.ConnectionPool.from_url(address.url, **defaults)
+        # The URL can't change these. A short timeout would cut off every blocking read.
+        fixed = {"protocol": 2, "decode_responses": False, "socket_timeout": REPLY_SECONDS}
+        options = {**model.connection_kwargs, **fixed}
         # Bare connections: the client's own layers cost more than the round trip.
         self._new_connection: Callable[[], Any] = partial(model.connection_class, **options)
         self._pool: Pool[Any] = Pool(lambda connection: connection.disconnect())
@@ -52,7 +55,12 @@ class Broker:
         return Reader(self, lost_after)
 
     def warnings(self) -> list[str]:
-        memory, persistence = self.run([(b"INFO", b"memory"), (b"INFO", b"persistence")])
+        try:
+            memory, persistence = self.run([(b"INFO", b"memory"), (b"INFO", b"persistence")])
+        except OperationalError as error:
+            if isinstance(error.__cause__, redis.exceptions.NoPermissionError):
+                return []  # INFO is among the @dangerous commands, which many users are denied
+            raise
         info = dict(line.split(":", 1) for line in (memory + persistence).decode().split() if ":" in line)
         found = []
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
@@ -136,18 +144,29 @@ class Reader:
     def _find_abandoned(self, queues: Collection[str]) -> None:
         if time.monotonic() >= self._reclaim_at:
             self._reclaim_at = time.monotonic() + _RECLAIM_INTERVAL
-            oldest = (_GROUP, b"IDLE", self._lost_after, b"-", b"+", 1)
-            replies = self._run([(b"XPENDING", self._key(q), *oldest) for q in queues], tolerate=("NOGROUP",))
-            self._abandoned = {queue for queue, found in zip(queues, replies, strict=True) if found}
+            self._abandoned = {q for q, found in zip(queues, self._idle(queues, 1), strict=True) if found}
+
+    def _idle(self, queues: Collection[str], most: int) -> list[Any]:
+        oldest = (_GROUP, b"IDLE", self._lost_after, b"-", b"+", most)
+        return self._run([(b"XPENDING", self._key(q), *oldest) for q in queues], tolerate=("NOGROUP",))
+
+    def _reclaim(self, queue: str, most: int) -> list[Any]:
+        """Not XAUTOCLAIM: it gives up after a few entries, and Redis 6.2 won't say which were deleted."""
+        [idle] = self._idle([queue], most)
+        if not idle:
+            self._abandoned.discard(queue)
+            return []
+        ids = [entry[0] for entry in idle]
+        claim = (b"XCLAIM", self._key(queue), _GROUP, _CONSUMER, self._lost_after)
+        replies = self._run([(*claim, id) for id in ids], tolerate=("NOGROUP",))
+        if deleted := [id for id, reply in zip(ids, replies, strict=True) if reply == [None]]:
+            self.acknowledge(queue, deleted)
+        return [entry for reply in replies for entry in reply or () if entry]
 
     def receive(self, queue: str, most: int) -> list[Delivery]:
+        if queue in self._abandoned and (entries := self._reclaim(queue, most)):
+            return _deliveries(entries, again=True)
         key = self._key(queue)
-        if queue in self._abandoned:
-            claim = (b"XAUTOCLAIM", key, _GROUP, _CONSUMER, self._lost_after, 0, b"COUNT", most)
-            [reply] = self._run([claim], tolerate=("NOGROUP",))
-            if reply and (entries := [entry for entry in reply[1] if entry]):
-                return _deliveries(entries, again=True)
-            self._abandoned.discard(queue)
         read = (b"XREADGROUP", b"GROUP", _GROUP, _CONSUMER, b"COUNT", most, b"STREAMS", key, b">")
         [reply] = self._run([read], tolerate=("NOGROUP",))
         return _deliveries(reply[0][1], again=False) if reply else []

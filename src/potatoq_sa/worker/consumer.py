@@ -6,6 +6,7 @@ and are adopted into the table if they do anything but succeed quickly. The stor
 
 import itertools
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -40,6 +41,7 @@ log = logging.getLogger("potatoq_sa")
 _LINGER = 2.0  # how long a job may run without a row
 _WAIT = 0.5
 _BUSY_WAIT = 0.05
+_SET_ASIDE = 5.0
 
 
 @dataclass(slots=True)
@@ -102,6 +104,8 @@ class Consumer:
         self._transport = transports.connect(app.conf.broker, app.name)
         self._receiver = open_receiver(app, self._transport)
         self._seqs = itertools.count(adopting.made_up_seq())
+        self._refused: set[str] = set()
+        self._sift_at = math.inf
         self._unwritten: dict[str, Arrivals] = {}
         self._owed: defaultdict[str, list[Any]] = defaultdict(list)
         self._owing = Bell()
@@ -123,8 +127,26 @@ class Consumer:
             await self._ran_dry.wait(_BUSY_WAIT)
 
     def _look(self, seconds: float) -> Collection[str]:
-        queues = queues_to_serve(self._receiver, self._plans, self._queues)
-        return self._receiver.wait([q for q in queues if not self._streams.is_queue_paused(q)], seconds)
+        served = queues_to_serve(self._receiver, self._plans, self._queues)
+        queues = [queue for queue in served if not self._streams.is_queue_paused(queue)]
+        if monotonic() >= self._sift_at:
+            self._refused = set(filter(self._is_refused, queues))
+            self._sift_at = monotonic() + _SET_ASIDE if self._refused else math.inf
+        try:
+            return self._receiver.wait([queue for queue in queues if queue not in self._refused], seconds)
+        except OperationalError:
+            self._sift_at = 0.0  # one queue may be to blame, and it must not hold up the others
+            raise
+
+    def _is_refused(self, queue: str) -> bool:
+        self._receiver.queues()  # raises if the whole broker is down
+        try:
+            self._receiver.wait([queue], 0.0)
+        except OperationalError as error:
+            if queue not in self._refused:
+                log.warning("The queue %r is served only from the table for now. %s", queue, error)
+            return True
+        return False
 
     async def take(self, inlet: Inlet, most: int, claimant: Claimant) -> list[Job]:
         queue = inlet.queue

@@ -118,6 +118,7 @@ class Directory(Channel):
         self._on_declared = on_declared
         self.names: frozenset[str] = frozenset()
         name = catalogue.declare_directory(self)
+        self.tell(lambda: self.raw.add_on_cancel_callback(lambda _: self.close()))  # it was deleted
         self.ask("basic_qos", prefetch_count=1000)
         self.ask("basic_consume", name, self._on_name, arguments={"x-stream-offset": "first"})
         link.wait(lambda: self.names, _ON_ITS_WAY)
@@ -137,13 +138,15 @@ class Reader:
         self._lock = threading.Lock()
         self._link: Link | None = None
         self._directory: Directory | None = None
+        self._names: frozenset[str] = frozenset()  # they outlive a directory that is deleted
         self._lines: dict[str, Line] = {}
 
     def queues(self) -> Collection[str]:
         link = self._connected()
         if self._directory is None or self._directory.ended:
             self._directory = Directory(link, self._renew)
-        return self._directory.names
+        self._names |= self._directory.names
+        return self._names
 
     def wait(self, queues: Collection[str], seconds: float) -> Collection[str]:
         link = self._connected()
