@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 from sqlalchemy import event, insert, select, text
+from sqlalchemy.exc import SAWarning
 
 from potatoq_sa.enqueue import current_connection, write
 from potatoq_sa.model.exceptions import ConfigurationError
@@ -155,3 +156,21 @@ async def test_any_other_write_to_the_store_follows_the_same_rule(shop, queue):
 async def test_using_an_engine_is_refused(shop, queue):
     with pytest.raises(ConfigurationError, match="takes a session or an open connection, not Engine"):
         queue.task.apply_async(("a",), using=shop.engine)
+
+
+@on("psycopg", "pysqlite")
+async def test_rolling_back_a_savepoint_drops_the_jobs_of_those_still_open_in_it(shop, queue, other_queue):
+    def enqueue(label):
+        for each in (queue, other_queue):
+            each.task.apply_async((label,), using=connection)
+
+    with shop.engine.begin() as connection:
+        connection.execute(insert(Order))
+        enqueue("kept")
+        outer = connection.begin_nested()
+        enqueue("outer")
+        connection.begin_nested()
+        enqueue("inner")
+        with pytest.warns(SAWarning, match="deassociated"):
+            outer.rollback()
+    assert queue.jobs() == other_queue.jobs() == ["kept"]

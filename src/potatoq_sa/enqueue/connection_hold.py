@@ -12,7 +12,7 @@ from potatoq_sa.enqueue.parcel import Parcel
 from potatoq_sa.enqueue.sqlite_lock import blocker_of
 
 _KEY = "_potatoq_hold"
-_SAVEPOINT_STATEMENTS = (SavepointClause, ReleaseSavepointClause, RollbackToSavepointClause)
+_SAVEPOINT_ENDINGS = (ReleaseSavepointClause, RollbackToSavepointClause)
 
 
 def can_execute(connection: Connection) -> bool:
@@ -26,12 +26,11 @@ class ConnectionHold:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._parcels: list[Parcel] = []
-        self._savepoints: list[int] = []  # how many parcels came before each
+        self._savepoints: list[tuple[str, int]] = []  # each name, and how many parcels came before it
         self._tried = 0  # how many have had their chance of an early write
         self._following = False
         self._doomed = False
-        event.listen(connection, "savepoint", self._on_savepoint)
-        event.listen(connection, "release_savepoint", self._on_release)
+        event.listen(connection, "release_savepoint", self._end_savepoint)
         event.listen(connection, "rollback_savepoint", self._on_rollback_to)
         event.listen(connection, "before_execute", self._on_statement)
 
@@ -63,7 +62,7 @@ class ConnectionHold:
     def write_waiting(self, *, in_sqlite_savepoint: bool = False) -> None:
         """Give rows to the parcels of the innermost savepoint, where that is safe. COMMIT takes the rest."""
         connection = self._connection
-        waiting = self._parcels[max([self._tried, *self._savepoints[-1:]]) :]
+        waiting = self._parcels[max(self._tried, self._savepoints[-1][1] if self._savepoints else 0) :]
         if not waiting or not can_execute(connection):
             return
         if connection.dialect.name == "sqlite":
@@ -84,18 +83,21 @@ class ConnectionHold:
         self._savepoints.clear()
 
     def _on_statement(self, connection: Connection, statement: Any, *rest: Any) -> None:
-        if self._tried < len(self._parcels) and not isinstance(statement, _SAVEPOINT_STATEMENTS):
+        if isinstance(statement, SavepointClause):  # its event comes before it has a name
+            self._savepoints.append((statement.ident, len(self._parcels)))
+        elif self._tried < len(self._parcels) and not isinstance(statement, _SAVEPOINT_ENDINGS):
             self.write_waiting()
 
-    def _on_savepoint(self, *_: Any) -> None:
-        self._savepoints.append(len(self._parcels))
+    def _end_savepoint(self, connection: Connection, name: str, context: None) -> int:
+        """Those still open inside it end too. Returns how many parcels came before it."""
+        while self._savepoints:
+            innermost, earlier = self._savepoints.pop()
+            if innermost == name:
+                return earlier
+        return 0  # we didn't see it begin, so it is older than every parcel
 
-    def _on_release(self, *_: Any) -> None:
-        del self._savepoints[-1:]
-
-    def _on_rollback_to(self, *_: Any) -> None:
-        # A savepoint that we didn't see begin is older than every parcel.
-        self._drop_from(self._savepoints.pop() if self._savepoints else 0)
+    def _on_rollback_to(self, connection: Connection, name: str, context: None) -> None:
+        self._drop_from(self._end_savepoint(connection, name, context))
 
     def _before_commit(self) -> None:
         self._tried = len(self._parcels)

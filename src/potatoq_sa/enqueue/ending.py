@@ -75,5 +75,12 @@ class Ending:
             vars(self.connection).pop(name, None)
         self.before_commit.clear()
         self.if_undone.clear()
-        while self.afterwards:
-            self.afterwards.pop(0)(committed)
+        self._tell(committed)
+
+    def _tell(self, committed: bool) -> None:
+        try:
+            while self.afterwards:
+                self.afterwards.pop(0)(committed)
+        finally:
+            if self.afterwards:  # one was cancelled, and the rest must still hear
+                self._tell(committed)

@@ -52,7 +52,7 @@ def _stake_of(root: SessionTransaction) -> Stake:
     if is_over(root):
         return Stake.NONE
     session = root.session
-    if Watch.of(session).is_committing:
+    if Watch.of(session).committing is root:
         return Stake.WRITES
     connections = [link.connection for link in links_of(root)]
     transactional = [connection for connection in connections if not is_autocommit(connection)]

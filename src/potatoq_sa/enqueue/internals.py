@@ -1,4 +1,7 @@
-"""What SQLAlchemy knows but has no public name for. Check this file and `ending.py` on a new release."""
+"""What SQLAlchemy knows but has no public name for.
+
+On a new release, check this file, `ending.py` and `Watch._close`.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

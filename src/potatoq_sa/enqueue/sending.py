@@ -123,5 +123,9 @@ def _off_the_loop(blocking: Callable[[], None]) -> None:
     if not in_greenlet():
         return blocking()
     # Submitted at once and shielded, so that cancelling the caller can't lose a committed job.
-    running = asyncio.get_running_loop().run_in_executor(None, contextvars.copy_context().run, blocking)
+    loop = asyncio.get_running_loop()
+    try:
+        running = loop.run_in_executor(None, contextvars.copy_context().run, blocking)
+    except RuntimeError:  # the loop or the interpreter is shutting down, and takes no more work
+        return blocking()
     return await_only(asyncio.shield(running))

@@ -1,6 +1,7 @@
 """Following a bound session through SQLAlchemy's events. Other sessions pass these listeners untouched."""
 
 import threading
+from functools import partial
 from typing import Any
 from weakref import WeakSet, ref
 
@@ -20,13 +21,13 @@ used_engines: WeakSet[Engine] = WeakSet()
 class Watch:
     """What we know of one session's current transaction."""
 
-    __slots__ = ("hold", "is_committing", "lock", "reference")
+    __slots__ = ("committing", "hold", "lock", "reference")
 
     def __init__(self, session: Session) -> None:
         self.reference = ref(session)
         self.lock = threading.RLock()  # delay() may come from another thread while the transaction ends
         self.hold: SessionHold | None = None
-        self.is_committing = False
+        self.committing: SessionTransaction | None = None
 
     @staticmethod
     def of(session: Session) -> "Watch":
@@ -41,7 +42,18 @@ class Watch:
     def hold_for(self, root: SessionTransaction) -> SessionHold:
         if self.hold is None:
             self.hold = SessionHold(root)
+            vars(root)["close"] = partial(self._close, root)
         return self.hold
+
+    def _close(self, root: SessionTransaction, *args: Any, **kwargs: Any) -> None:
+        """SQLAlchemy sends no closing event if giving back a connection fails or is cancelled."""
+        try:
+            type(root).close(root, *args, **kwargs)
+        finally:
+            if root.session.get_transaction() is not root:
+                vars(root).pop("close", None)
+                if (hold := self.hold) is not None and hold.root is root:
+                    _on_end(root.session, root)
 
 
 def watch(session: Any) -> None:
@@ -82,7 +94,7 @@ def _on_connect(session: Session, transaction: SessionTransaction, connection: C
 def _before_commit(session: Session) -> None:
     if (watched := session.__dict__.get(_KEY)) is None or session.in_nested_transaction():
         return
-    watched.is_committing = True
+    watched.committing = session.get_transaction()
     # With nothing but jobs to commit, connect all the same: then a failure is the caller's to see.
     if watched.hold is not None and not links_of(watched.hold.root) and default_bind(session) is not None:
         session.connection()
@@ -115,7 +127,7 @@ def _on_end(session: Session, transaction: SessionTransaction) -> None:
         return
     with watched.lock:
         hold, watched.hold = watched.hold, None
-        watched.is_committing = False
+        watched.committing = None
     if hold is not None:
         hold.end()
 
