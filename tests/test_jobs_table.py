@@ -2,10 +2,11 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import create_engine, select
+from sqlalchemy import create_engine, event, select
 
 from potatoq_sa import Limit
 from potatoq_sa.model.claims import Claimant, Order, Position
@@ -109,6 +110,39 @@ def test_a_job_that_the_database_refuses_fails_no_other_async_call(app, task):
     *sent, refused = asyncio.run(send())
     assert isinstance(refused, OperationalError)
     assert sorted(sql(app, "SELECT id FROM potatoq_jobs")) == sorted((result.id,) for result in sent)
+
+
+@pytest.mark.backends("postgres", "sqlite")
+def test_an_async_call_that_ends_in_a_base_exception_holds_up_no_later_one(app, task):
+    class Abort(BaseException):
+        pass
+
+    def abort(*_):
+        raise Abort
+
+    async def send():
+        async with asyncio.timeout(10):
+            with pytest.raises(Abort):
+                await task.adelay()
+            await task.adelay()
+
+    event.listen(app.database.engine, "checkout", abort, once=True)
+    asyncio.run(send())
+    assert count(app) == 1
+
+
+@pytest.mark.backends("postgres", "sqlite")
+def test_an_async_call_connects_in_its_callers_context(app, task):
+    """Flask-SQLAlchemy finds its engine there, and a `do_connect` listener may find its password."""
+    request, seen = ContextVar("request", default=None), []
+
+    async def send():
+        request.set("mine")
+        await task.adelay()
+
+    event.listen(app.database.engine, "checkout", lambda *_: seen.append(request.get()))
+    asyncio.run(send())
+    assert seen == ["mine"]
 
 
 @postgres_only

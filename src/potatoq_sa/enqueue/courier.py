@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from contextlib import suppress
+from contextvars import copy_context
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -27,7 +28,7 @@ class _Courier:
     def take(self, errand: _Errand) -> None:
         with self._lock:
             if not self._is_out:
-                errand.done.get_loop().run_in_executor(None, self._run)
+                errand.done.get_loop().run_in_executor(None, copy_context().run, self._run)
                 self._is_out = True
             self._waiting.append(errand)
 
@@ -44,7 +45,7 @@ class _Courier:
         failure = None
         try:
             self._destination.send([job for errand in errands for job in errand.parcel.jobs])
-        except Exception as error:
+        except BaseException as error:  # if the thread ended here, every later call would wait for ever
             if len(errands) > 1 and is_bad_data(error):  # only its own caller should hear of it
                 for errand in errands:
                     self._deliver([errand])
@@ -54,7 +55,7 @@ class _Courier:
             errands[0].done.get_loop().call_soon_threadsafe(_report, errands, failure)
 
 
-def _report(errands: list[_Errand], failure: Exception | None) -> None:
+def _report(errands: list[_Errand], failure: BaseException | None) -> None:
     for _, done in errands:
         if done.cancelled():
             continue
