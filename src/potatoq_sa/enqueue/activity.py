@@ -86,17 +86,26 @@ def unnoticed(connection: Connection) -> Iterator[None]:
         notes.update(before)
 
 
-def _see_statement(cursor: Any, sql: str, *rest: Any) -> None:
+def _see_statement(cursor: Any, sql: Any, *rest: Any) -> None:
     """This runs for every statement of the process: keep the path of a read short."""
     context = rest[-1]
     connection = context.root_connection
     if (session := connection.__dict__.get(_USER)) is not None:
         recent.touch(session)
+    if not isinstance(sql, str):
+        sql = _as_text(sql, connection)
     effect = Effect.WRITES if context.is_crud else effect_of(sql)
     if effect is not None:
         _note(connection, effect, context)
     elif asks_for_row_locks(context.invoked_statement):  # SQLite's SQL doesn't show it
         _note_write(connection)
+
+
+def _as_text(sql: Any, connection: Connection) -> str:
+    """`exec_driver_sql` passes on whatever the driver takes, such as bytes or psycopg's `Composed`."""
+    if hasattr(sql, "as_string"):
+        return str(sql.as_string(connection.connection.driver_connection))
+    return sql.decode(errors="replace") if isinstance(sql, bytes) else str(sql)
 
 
 def _note(connection: Connection, effect: Effect, context: Any) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,7 @@ from sqlalchemy import (
     Text,
     bindparam,
     create_engine,
+    event,
     func,
     select,
 )
@@ -69,7 +71,9 @@ class SQLite(Dialect):
             options["creator"] = model.pool._creator
         else:
             url = url.set(drivername="sqlite")
-        return create_engine(url, poolclass=QueuePool, isolation_level="AUTOCOMMIT", **options)
+        engine = create_engine(url, poolclass=QueuePool, isolation_level="AUTOCOMMIT", **options)
+        event.listen(engine, "connect", _reset_transaction_control, insert=True)
+        return engine
 
     def prepare(self, connection: Connection) -> None:
         if connection.info.get("potatoq_wal"):
@@ -111,3 +115,10 @@ class SQLite(Dialect):
             Head(stream_from(row), Position(EPOCH + row.run_at * MICROSECOND, row.seq), row.wait / 1e6)
             for row in rows
         ]
+
+
+def _reset_transaction_control(connection: sqlite3.Connection, record: object) -> None:
+    """The model's `autocommit` would keep a transaction always open, or make `commit()` do nothing."""
+    if sys.version_info >= (3, 12):
+        connection.autocommit = True  # only this value ends the open transaction
+        connection.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
