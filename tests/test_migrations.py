@@ -222,8 +222,12 @@ def test_migrate_works_through_pgbouncer(pgbouncer, postgres_url):
 
 def test_arguments_are_compressed_with_lz4_where_the_server_can(postgres_url):
     run_migrate(postgres_url)
-    lz4 = sql(postgres_url, "SELECT CAST(attrelid AS regclass) FROM pg_attribute WHERE attcompression = 'l'")
-    assert sorted(name for (name,) in lz4) == ["potatoq_history", "potatoq_jobs"]
+    methods = "SELECT unnest(enumvals) FROM pg_settings WHERE name = 'default_toast_compression'"
+    able = ("lz4",) in sql(postgres_url, methods)
+    # Through JSON, because PostgreSQL 13 has no such column.
+    compressed = "FROM pg_attribute AS a WHERE to_jsonb(a) ->> 'attcompression' = 'l'"
+    lz4 = sql(postgres_url, f"SELECT CAST(attrelid AS regclass) {compressed}")
+    assert sorted(name for (name,) in lz4) == (["potatoq_history", "potatoq_jobs"] if able else [])
     with engine_for(postgres_url).connect() as connection:
         connection.execute(AlterTableIfAble(tables.jobs, "ALTER payload SET NO SUCH THING"))
         assert connection.exec_driver_sql("SELECT count(*) FROM potatoq_jobs").scalar() == 0

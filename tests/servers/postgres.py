@@ -1,3 +1,4 @@
+import os
 import secrets
 import signal
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from tests.servers.server import Server, find_program
 
 
 def _program(name):
+    if folder := os.environ.get("POSTGRES_BIN"):  # another version than the system's newest
+        return os.path.join(folder, name)
     return find_program(name, "/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin")
 
 
