@@ -1,12 +1,15 @@
 """A transactional task's writes, jobs and completion are one COMMIT."""
 
+import asyncio
 import os
 import signal
 import threading
 
+import flask
 import pytest
-from sqlalchemy import create_engine, text
-from sqlalchemy.ext.asyncio import AsyncSession
+from flask_sqlalchemy import SQLAlchemy
+from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from potatoq_sa import bind_session
@@ -63,6 +66,47 @@ def test_writes_and_jobs_commit_with_the_job_or_not_at_all(app, engine):
                 task.delay(base + 3, "commit").get(30)
         wait_until(lambda: len(followed) >= 2 and count(app) == 4)
     assert entries(app) == sorted(followed) == [1, 11]
+
+
+@pytest.mark.parametrize("kind", ["thread", "flask"])
+def test_the_scoped_session_is_the_tasks_own(app, engine, kind):
+    scoped = scoped_session(sessionmaker(engine))
+    if kind == "flask":
+        web = flask.Flask(__name__)
+        web.config["SQLALCHEMY_DATABASE_URI"] = engine.url
+        web.config["SQLALCHEMY_ENGINE_OPTIONS"] = {"poolclass": NullPool}
+        scoped = SQLAlchemy(web).session
+    bind_session(scoped)
+
+    @app.task(transactional=True)
+    def enter(session, n: int):
+        scoped.execute(ENTER, {"n": n})
+        if n == 2:
+            scoped.commit()
+
+    plain = app.task(lambda: scoped.execute(ENTER, {"n": 3}) and scoped.commit(), name="plain")
+    with working(app, concurrency=1):
+        enter.delay(1).get(30)
+        with pytest.raises(TransactionError, match="Remove commit"):
+            enter.delay(2).get(30)
+        plain.delay().get(30)
+    assert entries(app) == [1, 3]
+
+
+@pytest.mark.backends("postgres")
+def test_the_async_scoped_session_is_the_tasks_own(app, engine):
+    factory = async_sessionmaker(create_async_engine(engine.url, poolclass=NullPool))
+    scoped = bind_session(async_scoped_session(factory, asyncio.current_task))
+
+    @app.task(transactional=True)
+    async def enter(session, n: int):
+        await scoped.execute(ENTER, {"n": n})
+        assert n % 2
+
+    with working(app):
+        for result in enter.delay_many([(n,) for n in range(6)]):
+            result.get(30, propagate=False)
+    assert entries(app) == [1, 3, 5]
 
 
 @pytest.mark.backends("postgres", "mariadb", "mysql")

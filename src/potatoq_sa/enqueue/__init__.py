@@ -4,6 +4,7 @@ from potatoq_sa.enqueue.cleanup import aclose_sessions, close_sessions, renew_ev
 from potatoq_sa.enqueue.parcel import Destination
 from potatoq_sa.enqueue.recent import sessions_were_used
 from potatoq_sa.enqueue.rule import Hold, aenqueue, current_connection, enqueue, warn_if_unflushed, write
+from potatoq_sa.enqueue.scoping import in_its_scopes
 from potatoq_sa.enqueue.sources import bind_session, bound_engine, bound_flask_app, open_session
 from potatoq_sa.enqueue.watching import watch
 
@@ -18,6 +19,7 @@ __all__ = [
     "close_sessions",
     "current_connection",
     "enqueue",
+    "in_its_scopes",
     "open_session",
     "renew_every_pool_after_fork",
     "sessions_were_used",

@@ -115,7 +115,7 @@ class Work:
 def begin(app: "Potatoq", job: Job) -> Iterator[Work]:
     work = Work(app, job, asynchronous=False)
     try:
-        with work.excusing_the_database():
+        with work.excusing_the_database(), enqueue.in_its_scopes(work.session):
             work.open()
             yield work
     finally:
@@ -126,7 +126,7 @@ def begin(app: "Potatoq", job: Job) -> Iterator[Work]:
 async def abegin(app: "Potatoq", job: Job) -> AsyncIterator[Work]:
     work = Work(app, job, asynchronous=True)
     try:
-        with work.excusing_the_database():
+        with work.excusing_the_database(), enqueue.in_its_scopes(work.session):
             await work.session.run_sync(work.open)
             yield work
     finally:
