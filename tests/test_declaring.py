@@ -90,6 +90,27 @@ def test_code_wins_over_the_environment_which_is_read_as_people_type_it(monkeypa
         Potatoq("shop")
 
 
+@pytest.mark.parametrize("typed", ["{}", '"{}"', " '{}'\r"])
+def test_every_kind_of_setting_may_keep_its_quotes_in_the_environment(monkeypatch, typed):
+    settings = {
+        "task_queue": ("mail", "mail"),
+        "schema": ("jobs", "jobs"),
+        "worker_concurrency": ("5", 5),
+        "outbox": ("false", False),
+        "timezone": ("Europe/Berlin", "Europe/Berlin"),
+        "include": ('["a", "b"]', ("a", "b")),
+        "task_routes": ('{"shop.*": {"queue": "q"}}', {"shop.*": {"queue": "q"}}),
+        "task_priority": ("", 0),
+    }
+    for name, (given, _) in settings.items():
+        monkeypatch.setenv(f"POTATOQ_{name.upper()}", typed.format(given))
+    conf = Potatoq("shop").conf
+    assert [conf[name] for name in settings] == [value for _, value in settings.values()]
+    monkeypatch.setenv("POTATOQ_INCLUDE", typed.format("[a, b]"))
+    with pytest.raises(ConfigurationError, match=r"POTATOQ_INCLUDE.*as JSON"):
+        Potatoq("shop")
+
+
 def test_settings_reach_tasks_that_were_declared_earlier():
     app = Potatoq("shop")
     task, own = app.task(noop), app.task(noop, name="own", max_retries=1)

@@ -238,6 +238,26 @@ def test_self_retry_spends_retries_and_snooze_does_not(app):
     assert snoozes == [0, 0, 0, 0]
 
 
+def test_a_task_can_catch_the_end_of_its_retries(app):
+    @app.task(bind=True, max_retries=1)
+    def stubborn(self, how, note=None):
+        try:
+            try:
+                raise KeyError("gone")
+            except KeyError as error:
+                raise self.retry(countdown=0, exc=error if how == "exc" else None) from error
+        except (KeyError, self.MaxRetriesExceededError) as error:
+            if how == "uncaught":
+                raise
+            return type(error).__name__, self.request.retries, self.request.args, self.request.kwargs
+
+    with working(app):
+        assert stubborn.delay("bare").get(30) == ("MaxRetriesExceededError", 1, ("bare",), {})
+        assert stubborn.delay("exc", note=b"a").get(30) == ("KeyError", 1, ("exc",), {"note": b"a"})
+        with pytest.raises(KeyError, match="gone"):
+            stubborn.delay("uncaught").get(30)
+
+
 def test_any_exception_fails_its_job_and_nothing_else(app):
     errors = [
         ValueError("a\0b"),

@@ -68,6 +68,16 @@ def test_several_poison_jobs_at_once_all_die(project, tasks):
     assert all(result.get(30) for result in neighbours)
 
 
+@on_one_backend
+@pytest.mark.parametrize("setting", ["beat_schedule", "broker"])
+def test_a_worker_that_fails_to_start_is_not_listed_as_alive(project, tasks, redis_url, setting):
+    wrong = {"beat_schedule": '{"a": {"task": "none", "schedule": 5}}', "broker": f"{redis_url}&no_such=1"}
+    worker = project.start(**{setting: wrong[setting]})
+    assert worker.wait() == 1
+    assert "Traceback" not in worker.output
+    assert "alive" not in [each.state for each in tasks.app.jobs.workers()]
+
+
 def test_a_killed_childs_job_restarts_with_no_retry_spent(project, tasks):
     result = tasks.gated.delay()
     project.start()

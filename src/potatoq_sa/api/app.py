@@ -134,7 +134,8 @@ class Potatoq:
         if source is None:
             raise ConfigurationError(
                 f"{self.name} has no database. Pass Potatoq(database=URL), set POTATOQ_DATABASE, "
-                "or call bind_session() on a session that has an engine."
+                "or call bind_session() on a session that has an engine. Flask-SQLAlchemy's has none until "
+                "your app factory has run, so point -A at a module that calls it."
             )
         return getattr(source, "sync_engine", source)
 
@@ -183,7 +184,7 @@ def load_app(path: str) -> Potatoq:
             raise ConfigurationError(f"{path} has {len(apps)} Potatoq apps. Name one, as in -A module:app.")
         found = apps.popitem()[1]
     if not isinstance(found, Potatoq):
-        raise ConfigurationError(f"{path} is a {type(found).__name__}. Point -A at your Potatoq app.")
+        raise ConfigurationError(f"{path} is a {type(found).__name__}. {loading.NAME_THE_APP}")
     make_current(found)
     found.import_tasks()
     return found

@@ -9,6 +9,8 @@ from typing import Any
 from potatoq_sa.model import values
 from potatoq_sa.model.exceptions import ConfigurationError
 
+NAME_THE_APP = "Point -A at your Potatoq app. If a factory sets it up, name it in a module that calls that."
+
 
 def import_if_present(name: str) -> ModuleType | None:
     """An import that fails inside the module is that module's own error, and keeps its traceback."""
@@ -33,6 +35,8 @@ def import_module(name: str) -> ModuleType:
 def import_object(path: str) -> Any:
     """`package.module:name`, `package.module.name`, or a whole module, which may be given as a file."""
     where, _, attribute = path.strip().partition(":")
+    if attribute.endswith(")"):
+        raise ConfigurationError(f"{path} is a call. {NAME_THE_APP}")
     where = where.removesuffix(".py").removeprefix("./").strip("/").replace("/", ".")
     parent, _, last = where.rpartition(".")
     if not attribute and parent and not where.startswith(".") and import_if_present(where) is None:

@@ -1,9 +1,12 @@
 """`self.request`: what a running task knows about its job."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
+from potatoq_sa.model.codec import Codec
 from potatoq_sa.model.job import Job, Meta
 
 current_job: ContextVar[Job | None] = ContextVar("potatoq_job", default=None)
@@ -20,6 +23,22 @@ class Request:
     retries: int = 0
     scheduled_at: datetime | None = None  # the tick, if a schedule made this job
     headers: dict[str, str] = field(default_factory=dict)
+    _job: Job | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """As they were stored, so a model or a dataclass is a dict."""
+        return tuple(self._call()[0])
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self._call()[1]
+
+    def _call(self) -> tuple[Sequence[Any], dict[str, Any]]:
+        job = self._job
+        if job is None or not job.payload:  # a job that is only being moved is read without it
+            return (), {}
+        return Codec(job.stream.task, None).decode_call(job.payload, job.input)
 
     @property
     def called_directly(self) -> bool:
@@ -30,6 +49,5 @@ class Request:
         if job is None:
             return cls()
         stream, meta = job.stream, Meta.load(job.meta)
-        return cls(
-            job.id, stream.task, stream.queue, stream.priority, job.retries, meta.scheduled_at, meta.headers
-        )
+        place = (stream.task, stream.queue, stream.priority)
+        return cls(job.id, *place, job.retries, meta.scheduled_at, meta.headers, job)

@@ -13,10 +13,10 @@ from potatoq_sa.api.request import Request, current_job
 from potatoq_sa.api.result import AsyncResult
 from potatoq_sa.api.signatures import Args, Kwargs, Signature, Steps, Workflow, chain
 from potatoq_sa.enqueue import Hold
-from potatoq_sa.model import record, values
+from potatoq_sa.model import outcomes, record, values
 from potatoq_sa.model.call import PLAIN_CALL, Call, CallKeywords, check_call
 from potatoq_sa.model.codec import encode_value
-from potatoq_sa.model.exceptions import ConfigurationError, Replace, Retry
+from potatoq_sa.model.exceptions import ConfigurationError, MaxRetriesExceededError, Replace, Retry
 
 if TYPE_CHECKING:
     from potatoq_sa.api.app import Potatoq
@@ -26,6 +26,8 @@ R = TypeVar("R", covariant=True)
 
 
 class Task(Generic[P, R]):
+    MaxRetriesExceededError = MaxRetriesExceededError  # as in Celery
+
     def __init__(
         self, function: Callable[..., R], name: str, given: Mapping[str, Any], app: Callable[[], "Potatoq"]
     ) -> None:
@@ -143,12 +145,14 @@ class Task(Generic[P, R]):
         eta: datetime | None = None,
         max_retries: int | None = None,
     ) -> NoReturn:
-        """End this attempt and spend one retry. With none left, the job dies of `exc`."""
-        cause = exc or sys.exception()
-        if cause and current_job.get() is None:
+        """End this attempt and spend one retry. With none left, raise `exc` or `MaxRetriesExceededError`."""
+        cause, job = exc or sys.exception(), current_job.get()
+        if cause and job is None:
             raise cause
         call = check_call({"countdown": countdown, "eta": eta})
         limit = values.optional(values.whole(0))("max_retries", max_retries)
+        if job and not outcomes.may_retry(job, self.max_retries if limit is None else limit):
+            raise exc or MaxRetriesExceededError(f"{self.name} has used all of its {job.retries} retries.")
         raise Retry(cause, call.eta or call.countdown, limit)
 
     def replace(self, workflow: Workflow) -> NoReturn:

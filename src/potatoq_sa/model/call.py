@@ -72,7 +72,9 @@ def check_call(given: Mapping[str, Any]) -> Call:
     for name, value in given.items():
         if name not in _CHECKS:
             if not celery.accepts(name, value):
-                raise ConfigurationError(values.unknown("call option", name, _CHECKS))
+                raise ConfigurationError(
+                    values.unknown("call option", name, _CHECKS) + celery.call_advice(name)
+                )
         elif value is not None:
             checked[name] = _CHECKS[name](name, value)
     if "countdown" in checked and "eta" in checked:

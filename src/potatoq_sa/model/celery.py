@@ -26,13 +26,22 @@ _ALWAYS: dict[str, tuple[Any, ...]] = {
 }
 
 _RESULTS = "Results are kept in the queue's database, so remove it."
+_EVENTS = "The dashboard and the metrics need no events, so remove it."
 _ADVICE = {
     "backend": _RESULTS,
     "result_backend": _RESULTS,
     "retry_kwargs": "Give max_retries= and default_retry_delay= directly.",
     "base": "Use @app.around_task and @app.on_dead in place of a base class.",
     "task_queues": "Queues need no declaring, so remove it.",
+    "worker_send_task_events": _EVENTS,
+    "task_send_sent_event": _EVENTS,
     "broker_transport_options": "There is no visibility timeout to tune, so remove it.",
+}
+_ON_THE_TASK = "Give it to @app.task instead."
+_CALL_ADVICE = {
+    **dict.fromkeys(("time_limit", "soft_time_limit", "ignore_result"), _ON_THE_TASK),
+    **dict.fromkeys(("retry", "retry_policy"), "A send that fails raises OperationalError, so remove it."),
+    **dict.fromkeys(("exchange", "routing_key"), "Give queue= instead."),
 }
 
 
@@ -49,6 +58,10 @@ def accepts(name: str, value: Any) -> bool:
 
 def is_known(name: str) -> bool:
     return name.removeprefix("task_") in _ALWAYS or name in _ADVICE
+
+
+def call_advice(name: str) -> str:
+    return f" {_CALL_ADVICE[name]}" if name in _CALL_ADVICE else ""
 
 
 def advice(name: str) -> str:

@@ -96,18 +96,19 @@ def after_error(job: Job, error: BaseException, options: Options, limits: Limits
             held = Pause("key", key) if key else Pause("task", job.stream.task)
             return Again(max(seconds, 0.0), pause=held if pause else None)
         case Retry(exc=cause, when=when, max_retries=limit):
-            if _may_retry(job, options.max_retries if limit is None else limit):
-                delay = retry_delay(options, job.retries) if when is None else when
-                return Again(delay, Failure.of(cause or error), retries=1)
-            spent = MaxRetriesExceededError(f"{job.stream.task} has used all of its {job.retries} retries.")
-            return Dead(Failure.of(cause or spent.with_traceback(error.__traceback__)))
-        case _ if isinstance(error, options.autoretry_for) and _may_retry(job, options.max_retries):
+            if not may_retry(job, options.max_retries if limit is None else limit):
+                return Dead(Failure.of(cause or error))
+            delay = retry_delay(options, job.retries) if when is None else when
+            return Again(delay, Failure.of(cause or error), retries=1)
+        case MaxRetriesExceededError():  # the error that it was handling says more
+            return Dead(Failure.of(error.__context__ or error))
+        case _ if isinstance(error, options.autoretry_for) and may_retry(job, options.max_retries):
             return Again(retry_delay(options, job.retries), Failure.of(error), retries=1)
         case _:
             return Dead(Failure.of(error))
 
 
-def _may_retry(job: Job, limit: int | None) -> bool:
+def may_retry(job: Job, limit: int | None) -> bool:
     return limit is None or job.retries < limit
 
 

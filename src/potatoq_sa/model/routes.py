@@ -15,7 +15,7 @@ _CHECKS: dict[str, values.Check[Any]] = {"queue": values.queue, "priority": valu
 
 def check_routes(name: str, value: Any) -> Routes:
     if not isinstance(value, Mapping):
-        values.refuse(name, value, "a dict such as {'shop.emails.*': {'queue': 'emails'}}")
+        values.refuse(name, value, 'a dict such as {"shop.emails.*": {"queue": "emails"}}')
     routes: Routes = {}
     for pattern, target in value.items():
         options = target if isinstance(target, Mapping) else {"queue": target}

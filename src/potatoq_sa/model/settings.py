@@ -1,6 +1,7 @@
 """`app.conf`. Code wins over `POTATOQ_<NAME>` in the environment, which wins over the defaults."""
 
 import copy
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,11 +16,22 @@ from potatoq_sa.model.values import Check, optional
 _PREFIX = "POTATOQ_"
 # Kubernetes defines these in every pod if the namespace has a service whose name begins with "potatoq".
 _SERVICE_LINK = re.compile(r"_(PORT|SERVICE)(_|$)")
+_BLANK = " \t\r\n\"'"
+_QUOTED = re.compile(r"""^(["'])(.*)\1$""", re.DOTALL)
 
 
 def _address(name: str, value: Any) -> Any:
     """A URL or an engine. It is checked where it is opened, and never echoed."""
     return value.strip().strip("'\"") or None if isinstance(value, str) else value
+
+
+def _as_meant(text: str) -> Any:
+    """A variable's value. Docker's --env-file, unlike a shell, leaves the quotes on."""
+    text = _QUOTED.sub(r"\2", text.strip())
+    try:
+        return json.loads(text) if text.startswith(("[", "{")) else text
+    except ValueError as error:
+        raise ConfigurationError(f"Write a list or a dict as JSON. {error}.") from None
 
 
 def _is_broker_url(value: Any) -> bool:
@@ -88,9 +100,13 @@ class Settings:
         object.__setattr__(self, "_on_change", on_change)
         self._values.update({name: copy.copy(default) for name, (_, default) in _SETTINGS.items()})
         for variable, text in environment.items():
-            if variable.startswith(_PREFIX) and text.strip() and not _SERVICE_LINK.search(variable):
+            if (
+                variable.startswith(_PREFIX)
+                and text.strip(_BLANK)
+                and not _SERVICE_LINK.search(variable)
+            ):
                 try:
-                    self[variable.removeprefix(_PREFIX).lower()] = text
+                    self[variable.removeprefix(_PREFIX).lower()] = _as_meant(text)
                 except ConfigurationError as error:
                     raise ConfigurationError(f"{variable} in the environment: {error}") from None
 

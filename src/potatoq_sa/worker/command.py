@@ -125,12 +125,12 @@ def _start(launch: Launch) -> "Supervisor":
         health = Health(app, supervisor, *launch.health)
         health.start()
         health_url = health.url
-    supervisor.keeper.start()
-    _show_banner(app, launch, processes, health_url)
     if app.conf.broker:
         from potatoq_sa.worker.consumer import log_warnings
 
-        log_warnings(app)
+        log_warnings(app)  # before the worker registers, since a missing extra ends it here
+    supervisor.keeper.start()
+    _show_banner(app, launch, processes, health_url)
     return supervisor
 
 

@@ -68,9 +68,14 @@ class Keeper:
 
     def start(self) -> None:
         self._report()  # here, so that a wrong URL or a missing schema stops the worker with a message
-        self._app.events.subscribe()
-        if self._beat:
-            self._beat.declare()
+        try:
+            self._app.events.subscribe()
+            if self._beat:
+                self._beat.declare()
+        except Exception:
+            with suppress(PotatoqError):
+                self._database.autocommit(workers.sign_off, self.identity.id)
+            raise
         for passes in self._threads:
             passes.thread.start()
 
