@@ -53,6 +53,7 @@ def noop():
         (lambda app: app.conf.update(timezone="Mars/Olympus"), "a time zone"),
         (lambda app: app.conf.update(task_routes={"a": {"que": "b"}}), "Did you mean 'queue'"),
         (lambda app: app.conf.update(database="sqlite://") or app.migrate(), "in-memory"),
+        (lambda app: app.conf.update(database="sqlite://shop.db") or app.migrate(), "sqlite:///shop.db"),
         (lambda app: app.on_dead(asyncio.sleep), "never be awaited"),
     ],
 )

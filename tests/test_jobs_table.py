@@ -1,7 +1,9 @@
 """Claims stay cheap and exact whatever the table holds. Cost is counted in pages and statements, not time."""
 
 import asyncio
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
@@ -16,7 +18,7 @@ from potatoq_sa.model.outcomes import Succeeded
 from potatoq_sa.store import claiming, inserting, keyed, settling
 from potatoq_sa.store.clock import EPOCH
 from potatoq_sa.store.tables import jobs
-from tests.effort import statements
+from tests.effort import rows_read, statements
 from tests.project import count, sql, working
 from tests.waiting import wait_until
 
@@ -143,6 +145,18 @@ def test_an_async_call_connects_in_its_callers_context(app, task):
     event.listen(app.database.engine, "checkout", lambda *_: seen.append(request.get()))
     asyncio.run(send())
     assert seen == ["mine"]
+
+
+@pytest.mark.backends("sqlite")
+def test_statistics_from_an_empty_queue_are_dropped_and_the_applications_are_kept(app, task):
+    task.delay()
+    with closing(sqlite3.connect(app.database.url.database, autocommit=True)) as theirs:
+        theirs.executescript("CREATE TABLE orders AS SELECT 1 AS n; ANALYZE; BEGIN IMMEDIATE")
+        assert app.AsyncResult("none").state == "UNKNOWN"  # and it didn't wait for their lock
+        theirs.execute("COMMIT")
+        task.delay_many([()] * 5000)
+        assert theirs.execute("SELECT DISTINCT tbl FROM sqlite_stat1").fetchall() == [("orders",)]
+    assert rows_read(app, drain(app, task, 1)) < 200
 
 
 @postgres_only

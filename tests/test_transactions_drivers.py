@@ -1,6 +1,5 @@
 """What the application's driver allows, beyond SQLAlchemy's usual ways."""
 
-import sys
 from datetime import UTC, datetime
 
 import psycopg.sql
@@ -52,7 +51,6 @@ async def test_odd_text_is_stored_as_it_was_given(open_shop, postgres_url, schem
 
 
 @on("pysqlite")
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="sqlite3 has `autocommit` since Python 3.12")
 @pytest.mark.parametrize("autocommit", [False, True])
 async def test_a_queue_on_an_engine_with_sqlite3s_own_autocommit_setting(open_shop, queue, autocommit):
     shop = open_shop(connect_args={"autocommit": autocommit})

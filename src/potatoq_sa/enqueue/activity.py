@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from potatoq_sa.enqueue import recent
 from potatoq_sa.enqueue.effects import Effect, effect_of
 from potatoq_sa.enqueue.ending import Ending
-from potatoq_sa.enqueue.internals import asks_for_row_locks
+from potatoq_sa.enqueue.internals import asks_for_row_locks, is_autocommit
 from potatoq_sa.store import mysql_errors
 from potatoq_sa.store.mysql_errors import Code
 
@@ -55,6 +55,11 @@ def is_read_only(connection: Connection) -> bool:
 def sqlite_has_begun(connection: Connection) -> bool:
     """Whether SQLite itself is in a transaction. Its driver puts BEGIN off until the first write."""
     return bool(getattr(connection.connection.driver_connection, "in_transaction", False))
+
+
+def _sqlite_will_begin(connection: Connection) -> bool:
+    driver: Any = connection.connection.driver_connection
+    return driver.isolation_level is not None and not is_autocommit(connection)
 
 
 def note_user(connection: Connection, session: ref[Session], *, begins: bool = False) -> None:
@@ -116,7 +121,8 @@ def _note(connection: Connection, effect: Effect, context: Any) -> None:
         # Hook its end now. When a job comes to need that, another task's COMMIT may be under way.
         ending = Ending.of(connection)
         ending.wants_lock = True
-        context.potatoq_had_begun = sqlite_has_begun(connection)
+        context.potatoq_had_begun = had_begun = sqlite_has_begun(connection)
+        ending.keeps_lock = had_begun or effect is Effect.LOCKS_DATABASE or _sqlite_will_begin(connection)
         this_thread.sqlite_writers.add(ending)
     if effect is Effect.WRITES:
         _note_write(connection)

@@ -25,6 +25,7 @@ class Ending:
         self.if_undone: list[Callable[[], None]] = []  # the database rolled back by itself, and work goes on
         self.over = False
         self.wants_lock = False  # SQLite's write lock, which it has or is waiting for
+        self.keeps_lock = False  # until it ends, and not just for one statement
         self.afterwards: list[Callable[[bool], None]] = []  # each is told whether it committed
         self.lock = threading.RLock()  # for adding a callback from another thread
         shadows = vars(connection)

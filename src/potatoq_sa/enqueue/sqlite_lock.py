@@ -6,7 +6,7 @@ from sqlalchemy import URL, Connection
 
 from potatoq_sa.enqueue import activity, recent
 from potatoq_sa.enqueue.ending import Ending
-from potatoq_sa.enqueue.internals import is_autocommit, links_of
+from potatoq_sa.enqueue.internals import links_of
 from potatoq_sa.enqueue.parcel import Parcel
 
 
@@ -14,7 +14,10 @@ def blocker_of(parcel: Parcel, *, besides: Connection | None = None) -> Ending |
     """The transaction of this thread, loop or request that has the lock which the parcel needs."""
     for ending in _nearby_writers():
         connection = ending.connection
-        if ending.over or not ending.wants_lock or connection is besides or not _may_have_lock(connection):
+        # Not `has_lock`: SQLite won't answer for a connection while it waits for the lock on another thread.
+        if ending.over or not ending.keeps_lock or connection is besides:
+            continue
+        if connection.closed or connection.invalidated:
             continue
         database = parcel.database
         if database is None or not database.dialect.single_writer:
@@ -41,10 +44,3 @@ def _nearby_writers() -> list[Ending]:
         if (root := session.get_transaction()) is not None:
             writers += filter(None, (Ending.existing(link.connection) for link in links_of(root)))
     return writers
-
-
-def _may_have_lock(connection: Connection) -> bool:
-    if connection.closed or connection.invalidated:
-        return False
-    # Another task's first write may still be on its way to the driver's thread.
-    return has_lock(connection) or (connection.dialect.is_async and not is_autocommit(connection))

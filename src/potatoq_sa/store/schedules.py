@@ -76,9 +76,7 @@ def _except(connection: Connection, names: Collection[str]) -> list[ColumnElemen
 
 def named(connection: Connection, app: str, names: Collection[str]) -> dict[str, Entry]:
     these = dialect_of(connection).among(schedules.c.name, names)
-    # The order keeps SQLite on the index, even if its statistics say that the table is tiny.
-    query = select(schedules).where(schedules.c.app == app, these).order_by(schedules.c.name)
-    rows = connection.execute(query) if names else ()
+    rows = connection.execute(select(schedules).where(schedules.c.app == app, these)) if names else ()
     return {row.name: _entry(row) for row in rows}
 
 

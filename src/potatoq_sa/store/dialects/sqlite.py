@@ -2,10 +2,9 @@
 
 import os
 import sqlite3
-import sys
-from collections.abc import Collection, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 
 import msgspec
 from sqlalchemy import (
@@ -30,7 +29,8 @@ from potatoq_sa.store.dialects.portable import Dialect
 from potatoq_sa.store.rows import stream_from
 
 _BUSY_MILLISECONDS = 30_000
-_FIRST = "ORDER BY app, queue, task, route, priority, run_at, seq LIMIT 1"
+_OUR_STATISTICS = "FROM sqlite_stat1 WHERE tbl GLOB 'potatoq_*'"
+_FIRST = "ORDER BY queue, task, route, priority, run_at, seq LIMIT 1"
 
 # With `>`, or without each `+`, SQLite would walk through the whole stream that it is meant to skip.
 _HEADS = f"""
@@ -61,6 +61,8 @@ class SQLite(Dialect):
         super().__init__(None)
 
     def create_engine(self, url: URL, model: Engine | None) -> Engine:
+        if url.host:
+            raise ConfigurationError(f"A SQLite URL has three slashes, as in sqlite:///{url.host}.")
         if url.database in (None, "", ":memory:", "file::memory:") or url.query.get("mode") == "memory":
             raise ConfigurationError(
                 "An in-memory SQLite database can't be shared with a worker. Use a file, such as "
@@ -76,13 +78,18 @@ class SQLite(Dialect):
         return engine
 
     def prepare(self, connection: Connection) -> None:
-        if connection.info.get("potatoq_wal"):
-            return
-        # The switch to WAL needs the file to itself, and our caller may be the one who holds it.
-        connection.exec_driver_sql("PRAGMA busy_timeout = 0")
-        with suppress(DBAPIError):
-            connection.info["potatoq_wal"] = connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar()
-        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}").close()
+        notes, driver = connection.info, cast(sqlite3.Connection, connection.connection.driver_connection)
+        if not notes.get("potatoq_wal"):
+            with _if_unlocked(driver):
+                notes["potatoq_wal"] = driver.execute("PRAGMA journal_mode = WAL").fetchall()
+        # A queue is nearly empty when ANALYZE sees it, and SQLite would then scan it whatever it grows to.
+        if _has_statistics(driver):
+            notes["potatoq_misled"] = True
+            with _if_unlocked(driver):
+                driver.execute(f"DELETE {_OUR_STATISTICS}")
+        if notes.get("potatoq_misled") and not _has_statistics(driver):
+            driver.execute("PRAGMA writable_schema = RESET")  # forgets the schema and its statistics
+            notes["potatoq_misled"] = _has_statistics(driver)  # and this loads them again
 
     def identity(self, connection: Connection) -> object:
         _, _, path = connection.exec_driver_sql("PRAGMA database_list").all()[0]
@@ -117,8 +124,23 @@ class SQLite(Dialect):
         ]
 
 
+@contextmanager
+def _if_unlocked(driver: sqlite3.Connection) -> Iterator[None]:
+    """For a write that can wait until next time. Our caller may be the one who holds the lock."""
+    driver.execute("PRAGMA busy_timeout = 0")
+    with suppress(sqlite3.Error):
+        yield
+    driver.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+
+
+def _has_statistics(driver: sqlite3.Connection) -> bool:
+    try:
+        return bool(driver.execute(f"SELECT 1 {_OUR_STATISTICS} LIMIT 1").fetchall())
+    except sqlite3.Error:  # nobody has run ANALYZE; any other fault shows in the next statement
+        return False
+
+
 def _reset_transaction_control(connection: sqlite3.Connection, record: object) -> None:
     """The model's `autocommit` would keep a transaction always open, or make `commit()` do nothing."""
-    if sys.version_info >= (3, 12):
-        connection.autocommit = True  # only this value ends the open transaction
-        connection.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
+    connection.autocommit = True  # only this value ends the open transaction
+    connection.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
