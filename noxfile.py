@@ -17,12 +17,6 @@ EXTRAS = ",".join(PROJECT["project"]["optional-dependencies"])
 SHOP = "examples/flask_shop"
 
 
-def _python(version):
-    """pyenv's shims fail for a version that is installed but not selected, so look behind them."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    return str(max(pyenv.glob(f"versions/{version}.*/bin/python"), default=version))
-
-
 @nox.session
 def test(session):
     """Run ruff, mypy, import-linter and pytest. Arguments go to pytest."""
@@ -39,11 +33,9 @@ def lint(session):
 
 
 @nox.session
-@nox.parametrize(
-    "python,sqlalchemy", [(_python("3.11"), "2.0"), (_python("3.13"), "2.1")], ids=["oldest", "newest"]
-)
+@nox.parametrize("sqlalchemy", ["2.0", "2.1"])
 def matrix(session, sqlalchemy):
-    """Run pytest on Python 3.11 with SQLAlchemy 2.0, and on 3.13 with 2.1."""
+    """Run pytest with SQLAlchemy 2.0 and with 2.1."""
     _install(session, "test", also=[f"sqlalchemy=={sqlalchemy}.*"])
     _pytest(session)
 
@@ -63,7 +55,7 @@ def chaos(session):
     session.run("python", "-m", "tests.chaos", *session.posargs, interrupt_timeout=30)
 
 
-@nox.session(python=_python("3.13"))
+@nox.session
 def bench(session):
     """Run the benchmarks."""
     _install(session, "test", also=("-r", "benchmarks/requirements.txt"))

@@ -24,7 +24,7 @@ class MoveOp(MigrateOperation):
     def direction(self) -> str:
         return "upgrade" if self.to > self.from_ else "downgrade"
 
-    def reverse(self) -> "Placeholder":
+    def reverse(self) -> Placeholder:
         return Placeholder(self)
 
     def to_diff_tuple(self) -> tuple[Any, ...]:

@@ -8,8 +8,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from http import HTTPStatus
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, Protocol, TypedDict, TypeVar
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    NewType,
+    Protocol,
+    TypeAliasType,
+    TypedDict,
+    TypeVar,
+)
 from uuid import UUID, uuid4
 
 import attrs
@@ -20,7 +32,6 @@ from asyncpg.pgproto import pgproto
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
-from typing_extensions import TypeAliasType
 
 from potatoq_sa.model.codec import Bounds, Codec, decode_value, encode_value
 from potatoq_sa.model.exceptions import EncodeError, MalformedPayload, UnknownArguments
@@ -54,12 +65,12 @@ class GiftLine(Line):
 
 @dataclass
 class Tree:
-    children: "list[Tree]"
+    children: list[Tree]
     visits: int = field(default=0, init=False)
 
 
 @dataclass
-class Box(Generic[T]):
+class Box[T]:
     items: list[T]
 
 
@@ -133,7 +144,7 @@ def picture(value):
         return f"{type(value)}{sorted(map(picture, value))}"
     if isinstance(value, list | tuple):
         return f"{type(value)}{list(map(picture, value))}"
-    return picture(list(value.items())) + str(type(value)) if isinstance(value, dict) else repr(value)
+    return picture(list(value.items())) + str(type(value)) if isinstance(value, Mapping) else repr(value)
 
 
 def nested(depth):
@@ -159,7 +170,12 @@ hashable = st.one_of(
 )
 values = st.recursive(
     hashable | st.floats() | st.sets(hashable, max_size=3) | st.frozensets(hashable, max_size=3),
-    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(texts | hashable, inner),
+    lambda inner: st.one_of(
+        st.lists(inner),
+        st.tuples(inner, inner),
+        st.dictionaries(texts | hashable, inner),
+        st.dictionaries(texts | hashable, inner).map(frozendict),
+    ),
     max_leaves=8,
 )
 TYPED = [
@@ -182,6 +198,9 @@ TYPED = [
     (frozenset[Line], frozenset({Line("a"), Line("b")})),
     (dict[Color, set[int]], {Color.RED: {1, 2}}),
     (Mapping[int, str], {1: "a"}),
+    (Mapping[str, Color], frozendict(a=Color.RED)),
+    (frozendict[str, Line], frozendict(a=Line("a"))),
+    (set[frozendict[str, int]], {frozendict(a=1)}),
     (Sequence[Color], (Color.RED,)),
     (Iterable[int], {1}),
     (UUID | str, str(ID)),
@@ -344,6 +363,22 @@ def test_a_pydantic_model_is_checked_at_every_depth():
     for changed in (Basket(items=[], when=WHEN), Basket(items=[], deep=nested(100))):
         with pytest.raises(EncodeError, match="argument 'value'"):
             trip(changed, Basket)
+
+
+def test_an_annotation_may_be_imported_lazily_or_only_for_type_checkers(tmp_path, monkeypatch):
+    (tmp_path / "later_money.py").write_text(
+        "import dataclasses\nlazy from decimal import Decimal\nlazy from http import HTTPStatus\n"
+        "@dataclasses.dataclass\nclass Price:\n    amount: Decimal\n    status: HTTPStatus\n"
+    )
+    (tmp_path / "later_tasks.py").write_text(
+        "lazy from later_money import Price\nlazy from no_such_module import Absent\n"
+        "def task(price: Price, prices: 'list[Price]', absent: Absent, unknown: Undefined): ...\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    codec = Codec("shop.task", import_module("later_tasks").task)
+    price = import_module("later_money").Price(Decimal(1), HTTPStatus.OK)
+    call = ((price, [price], 1, 2), {})
+    assert picture(codec.decode_call(codec.encode_call(*call))) == picture(call)
 
 
 def test_an_id_read_through_asyncpg_arrives_as_a_uuid():

@@ -112,6 +112,19 @@ def test_every_kind_of_setting_may_keep_its_quotes_in_the_environment(monkeypatc
         Potatoq("shop")
 
 
+def test_declaring_a_task_evaluates_none_of_its_annotations():
+    evaluated = []
+
+    @Potatoq("shop", task_always_eager=True).task(bind=True)
+    def task(self: Undefined, n: evaluated.append("n") or int) -> Undefined:  # noqa: F821
+        return n
+
+    assert not evaluated
+    assert task.delay(7).get() == 7
+    with pytest.raises(TypeError, match="annotated int"):
+        task.delay("7")
+
+
 def test_settings_reach_tasks_that_were_declared_earlier():
     app = Potatoq("shop")
     task, own = app.task(noop), app.task(noop, name="own", max_retries=1)

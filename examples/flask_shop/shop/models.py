@@ -36,7 +36,7 @@ class Order(db.Model):
     placed_at: Mapped[datetime] = mapped_column(DateTime(timezone=True), default=now, index=True)
 
     product: Mapped[Product] = relationship()
-    receipt: Mapped["Receipt | None"] = relationship()
+    receipt: Mapped[Receipt | None] = relationship()
 
 
 class Receipt(db.Model):

@@ -24,6 +24,10 @@ from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.model.record import Progress
 from potatoq_sa.model.settings import Settings
 from potatoq_sa.store.database import Database
+lazy from potatoq_sa.api.brokered import Brokered
+lazy from potatoq_sa.migrations import migrate
+lazy from potatoq_sa.worker.eager import Eager
+lazy from potatoq_sa.worker.embedded import embedded
 
 
 class Potatoq:
@@ -91,7 +95,6 @@ class Potatoq:
 
     def migrate(self) -> None:
         """Create or upgrade the queue's tables. It is safe to run from several processes at once."""
-        from potatoq_sa.migrations import migrate
 
         migrate(self.database)
 
@@ -116,7 +119,6 @@ class Potatoq:
         self, *, queues: str | Sequence[str] = (), concurrency: int | None = None, beat: bool = True
     ) -> AbstractAsyncContextManager[None]:
         """Run a worker on this event loop, for as long as the `async with` block lasts."""
-        from potatoq_sa.worker.embedded import embedded
 
         return embedded(self, queues, concurrency, beat)
 
@@ -148,12 +150,8 @@ class Potatoq:
 
     def _open_destination(self) -> enqueue.Destination:
         if self.conf.task_always_eager:
-            from potatoq_sa.worker.eager import Eager
-
             return Eager(self)
         if self.conf.broker:
-            from potatoq_sa.api.brokered import Brokered
-
             return Brokered(self)
         return Table(self)
 

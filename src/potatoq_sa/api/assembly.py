@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -17,10 +17,9 @@ from potatoq_sa.model import workflow
 from potatoq_sa.model.call import PLAIN_CALL, Call, check_call
 from potatoq_sa.model.exceptions import ConfigurationError, EncodeError
 from potatoq_sa.model.job import Job, Members, Meta, NewJob, Route, Step, Stream, new_id, new_ids
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
-    from potatoq_sa.api.signatures import Signature, Workflow
+lazy from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.registry import current_app
+lazy from potatoq_sa.api.signatures import Signature, Workflow
 
 _FOR_FIRST_STEPS = ("countdown", "eta")
 
@@ -47,7 +46,7 @@ class Spot(msgspec.Struct, frozen=True, gc=False):
     errbacks: tuple[str, ...] = ()
     within: tuple[tuple[str, int], ...] = ()
 
-    def inner(self, name: str, *, awaited: bool = False, group: str | None = None) -> "Spot":
+    def inner(self, name: str, *, awaited: bool = False, group: str | None = None) -> Spot:
         """For a part that isn't the last."""
         within = (*self.within, (self.group, self.position)) if self.group else self.within
         return replace(
@@ -85,7 +84,7 @@ class Assembly:
 
     result: AsyncResult
 
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self.jobs: list[NewJob] = []
         self._app = app
         self._hold = Hold.AUTO
@@ -93,9 +92,7 @@ class Assembly:
         self._kind: Any = None  # of the part that was placed last, as in `Members.kinds`
 
     @classmethod
-    def of(
-        cls, whole: "Workflow", args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
-    ) -> "Assembly":
+    def of(cls, whole: Workflow, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> Assembly:
         if not (isinstance(args, tuple | list | None) and isinstance(kwargs, Mapping | None)):
             raise EncodeError("args must be a tuple or a list, and kwargs a dict.")
         first = next(whole.signatures(), None)
@@ -110,7 +107,7 @@ class Assembly:
         return assembly
 
     @classmethod
-    def replacing(cls, plan: Plan, job: Job, whole: "Workflow") -> "Assembly":
+    def replacing(cls, plan: Plan, job: Job, whole: Workflow) -> Assembly:
         """The last step takes over the job's id, and its place in any workflow."""
         step = workflow.step_in(job.meta)
         name, keep = workflow.name_of(job, step), step.keep or not plan.options.ignore_result
@@ -127,11 +124,11 @@ class Assembly:
         await enqueue.aenqueue(self._app.destination, self.jobs, hold=self._hold, using=using)
         return self.result
 
-    def _build(self, whole: "Workflow", spot: Spot) -> None:
+    def _build(self, whole: Workflow, spot: Spot) -> None:
         self.result = self._place(whole, spot)
         self.jobs += self._errback_jobs
 
-    def _place(self, part: "Workflow", spot: Spot, errbacks: tuple[str, ...] | None = None) -> AsyncResult:
+    def _place(self, part: Workflow, spot: Spot, errbacks: tuple[str, ...] | None = None) -> AsyncResult:
         if not (part.options or part.links or part.errbacks):
             return part.place(self, spot)
         done = part.is_empty and spot.after is None
@@ -152,7 +149,7 @@ class Assembly:
         self._kind = kind
         return result
 
-    def _errbacks(self, part: "Workflow", end: str) -> tuple[str, ...]:
+    def _errbacks(self, part: Workflow, end: str) -> tuple[str, ...]:
         """They wait for the part's last job, whose departure discards them. A death releases them by id."""
         ids: list[str] = []
         main, self.jobs = self.jobs, self._errback_jobs
@@ -162,7 +159,7 @@ class Assembly:
         self.jobs = main
         return tuple(ids)
 
-    def call(self, signature: "Signature", spot: Spot) -> AsyncResult:
+    def call(self, signature: Signature, spot: Spot) -> AsyncResult:
         plan = self._plan_of(signature)
         own_id = None if spot.heir_to else spot.task_id
         if own_id and spot.on_error is not None:
@@ -185,7 +182,7 @@ class Assembly:
         self._kind = plan.name
         return AsyncResult(id, self._app, spot.keep or not plan.options.ignore_result)
 
-    def _calls(self, alike: Sequence["Signature"], names: Sequence[str], spot: Spot) -> None:
+    def _calls(self, alike: Sequence[Signature], names: Sequence[str], spot: Spot) -> None:
         """Members that differ only in their arguments, from `spot` on, at about the cost of plain jobs."""
         plan, immutable = self._plan_of(alike[0]), alike[0].immutable
         call = check_call({**spot.options, "task_id": None})
@@ -199,7 +196,7 @@ class Assembly:
         self._add(jobs, spot)
         self._kind = plan.name
 
-    def _plan_of(self, signature: "Signature") -> Plan:
+    def _plan_of(self, signature: Signature) -> Plan:
         plan = signature.plan
         if plan.app is not self._app:
             raise ConfigurationError(
@@ -208,7 +205,7 @@ class Assembly:
             )
         return plan
 
-    def chain(self, steps: Sequence["Workflow"], spot: Spot) -> AsyncResult:
+    def chain(self, steps: Sequence[Workflow], spot: Spot) -> AsyncResult:
         names = [*new_ids(len(steps) - 1), spot.name]
         errbacks: dict[int, tuple[str, ...]] = {}
         parent = None
@@ -230,7 +227,7 @@ class Assembly:
                 spot = replace(spot, after=names[index], on_error=None, args=(), kwargs={}, options=options)
         return result
 
-    def group(self, members: Sequence["Workflow"], spot: Spot) -> AsyncResult:
+    def group(self, members: Sequence[Workflow], spot: Spot) -> AsyncResult:
         if spot.task_id and not spot.heir_to:
             raise ConfigurationError("A group can't be given a task_id. Keep the id of its result instead.")
         id, self._kind = spot.heir_to or spot.name, []
@@ -276,7 +273,6 @@ def _merged(outer: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     return {**(_untimed(outer) if own.keys() & _FOR_FIRST_STEPS else outer), **own}
 
 
-def _current_app() -> "Potatoq":
-    from potatoq_sa.api.registry import current_app
+def _current_app() -> Potatoq:
 
     return current_app()

@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,9 +16,7 @@ from potatoq_sa.model.exceptions import NotRegistered, OperationalError
 from potatoq_sa.model.job import NewJob, Route, State, Stream
 from potatoq_sa.store import adopting, cancelling, inserting
 from potatoq_sa.store.database import Database
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 log = logging.getLogger("potatoq_sa")
 
@@ -31,7 +28,7 @@ class Brokered:
     only_stores = True
     _announcing: bool
 
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
         self._outbox: bool = app.conf.outbox
         self._transport = transports.connect(app.conf.broker, app.name)

@@ -4,44 +4,42 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Literal, Unpack, overload
 
 from potatoq_sa.api.task import Task
 from potatoq_sa.model import values
 from potatoq_sa.model.codec import Codec
+from potatoq_sa.model.codec.annotations import outline_of
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.model.options import Options, TaskKeywords, check_options
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
-
-P = ParamSpec("P")
-R = TypeVar("R")
+lazy from potatoq_sa.api.app import Potatoq
 
 
 class Declare:
     """`bind=True` passes the task first, and `transactional=True` a session; `delay()` takes neither."""
 
-    def __init__(self, app: Callable[[], "Potatoq"], register: Callable[[Task[..., Any]], None]) -> None:
+    def __init__(self, app: Callable[[], Potatoq], register: Callable[[Task[..., Any]], None]) -> None:
         self._app = app
         self._register = register
 
     @overload
-    def __call__(self, function: Callable[P, R], /, **options: Unpack[TaskKeywords]) -> Task[P, R]: ...
+    def __call__[**P, R](
+        self, function: Callable[P, R], /, **options: Unpack[TaskKeywords]
+    ) -> Task[P, R]: ...
     @overload
-    def __call__(
+    def __call__[**P, R](
         self, *, bind: Literal[True], transactional: Literal[True], **options: Unpack[TaskKeywords]
     ) -> Callable[[Callable[Concatenate[Any, Any, P], R]], Task[P, R]]: ...
     @overload
-    def __call__(
+    def __call__[**P, R](
         self, *, bind: Literal[True], transactional: Literal[False] = False, **options: Unpack[TaskKeywords]
     ) -> Callable[[Callable[Concatenate[Any, P], R]], Task[P, R]]: ...
     @overload
-    def __call__(
+    def __call__[**P, R](
         self, *, transactional: Literal[True], bind: Literal[False] = False, **options: Unpack[TaskKeywords]
     ) -> Callable[[Callable[Concatenate[Any, P], R]], Task[P, R]]: ...
     @overload
-    def __call__(
+    def __call__[**P, R](
         self,
         *,
         bind: Literal[False] = False,
@@ -65,7 +63,7 @@ class Declare:
         supplied = ["self"] * options.bind + ["session"] * options.transactional
         try:
             if supplied:
-                inspect.signature(function).bind_partial(*supplied)
+                outline_of(function).bind_partial(*supplied)
         except TypeError:
             raise ConfigurationError(f"{name} must take {' and '.join(supplied)} first.") from None
         options.limits("", name, Codec(name, function, skip=len(supplied)).parameters)

@@ -1,7 +1,7 @@
 """From a call to its destination: the jobs table, or in eager mode this very process."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from potatoq_sa import enqueue
 from potatoq_sa.api.plan import Plan
@@ -11,9 +11,7 @@ from potatoq_sa.model.call import Call
 from potatoq_sa.model.job import NewJob
 from potatoq_sa.store import inserting
 from potatoq_sa.store.database import Database
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 class Table:
@@ -21,7 +19,7 @@ class Table:
 
     only_stores = True
 
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
 
     def outbox(self) -> Database | None:
@@ -56,11 +54,11 @@ class Dispatch:
         kwargs: Mapping[str, Any] | None,
         call: Call,
         hold: Hold = Hold.AUTO,
-    ) -> "Dispatch":
+    ) -> Dispatch:
         return cls(plan, [plan.encode(args, kwargs)], call, hold)
 
     @classmethod
-    def many(cls, plan: Plan, calls: Iterable[Sequence[Any]], call: Call) -> "Dispatch":
+    def many(cls, plan: Plan, calls: Iterable[Sequence[Any]], call: Call) -> Dispatch:
         return cls(plan, plan.codec.encode_calls(calls), call)
 
     def send(self, using: Any = None) -> list[AsyncResult]:

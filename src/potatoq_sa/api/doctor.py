@@ -4,23 +4,22 @@ import selectors
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING
 
 from potatoq_sa.model.exceptions import OperationalError, SchemaError
 from potatoq_sa.model.job import NO_APP
 from potatoq_sa.model.times import duration
 from potatoq_sa.model.views import Finding
 from potatoq_sa.store import claiming, overview
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa import transports
+lazy from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.store.dialects.postgresql import health
 
 UNREACHABLE_FIX = "Check the URL, and that the server is up."
 
 _LISTEN_PATIENCE = 5.0
 
 
-def examine(app: "Potatoq", *, old_after: float = 300.0) -> list[Finding]:
+def examine(app: Potatoq, *, old_after: float = 300.0) -> list[Finding]:
     """A finding with a `fix` is a fault. A transaction is old after `old_after` seconds."""
     try:
         app.database.autocommit(claiming.current_time)
@@ -52,7 +51,7 @@ def examine(app: "Potatoq", *, old_after: float = 300.0) -> list[Finding]:
 Faults = Iterator[tuple[str, str]]
 
 
-def _queues(app: "Potatoq") -> Faults:
+def _queues(app: Potatoq) -> Faults:
     for queue in app.jobs.queues():
         if not queue.served and (queue.ready.value or queue.scheduled.value):
             which, flag = (
@@ -70,7 +69,7 @@ def _queues(app: "Potatoq") -> Faults:
             )
 
 
-def _tasks(app: "Potatoq") -> Faults:
+def _tasks(app: Potatoq) -> Faults:
     heads = app.database.autocommit(claiming.survey, app.name).heads or []
     rosters = {owner: app.database.autocommit(overview.roster, owner or None) for owner in (app.name, NO_APP)}
     declared = app.tasks.plans()
@@ -86,7 +85,7 @@ def _tasks(app: "Potatoq") -> Faults:
         )
 
 
-def _listen(app: "Potatoq") -> Faults:
+def _listen(app: Potatoq) -> Faults:
     fix = "Give workers a database URL that reaches PostgreSQL directly, not through a pooler."
     listener = app.database.listen()
     if listener is None:
@@ -99,8 +98,7 @@ def _listen(app: "Potatoq") -> Faults:
             yield "A notification didn't arrive, so workers poll, and a job may wait a second.", fix
 
 
-def _transactions(app: "Potatoq", old_after: float) -> Faults:
-    from potatoq_sa.store.dialects.postgresql import health
+def _transactions(app: Potatoq, old_after: float) -> Faults:
 
     for pid, user, seconds in app.database.autocommit(health.old_transactions, old_after):
         yield (
@@ -110,8 +108,7 @@ def _transactions(app: "Potatoq", old_after: float) -> Faults:
         )
 
 
-def _broker(app: "Potatoq") -> Faults:
-    from potatoq_sa import transports
+def _broker(app: Potatoq) -> Faults:
 
     with closing(transports.connect(app.conf.broker, app.name)) as transport:
         for warning in transport.warnings():

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
@@ -16,13 +16,11 @@ from potatoq_sa.model.exceptions import NotRegistered
 from potatoq_sa.model.job import NewJob
 from potatoq_sa.store import events
 from potatoq_sa.store.events import Subscription
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 class Events:
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
         self._subscribed_at: datetime | None = None
 

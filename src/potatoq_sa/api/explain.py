@@ -1,7 +1,5 @@
 """Why a job is where it is, in a sentence."""
 
-from typing import TYPE_CHECKING
-
 from sqlalchemy import Connection
 
 from potatoq_sa.model.exceptions import NotRegistered
@@ -12,9 +10,7 @@ from potatoq_sa.model.outcomes import Pause
 from potatoq_sa.model.times import duration, instant
 from potatoq_sa.store import blockers, browsing, overview, pauses, rates
 from potatoq_sa.store.rows import Row
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _ENDINGS = {
     "succeeded": "It succeeded at {at}.",
@@ -26,7 +22,7 @@ _ENDINGS = {
 }
 
 
-def explain(connection: Connection, app: "Potatoq", id: str) -> str:
+def explain(connection: Connection, app: Potatoq, id: str) -> str:
     job = browsing.find(connection, app.name, id)
     if job is None:
         broker = "it is still in the broker, " if app.conf.broker else ""
@@ -65,7 +61,7 @@ def _running(job: Row) -> str:
     return f"It has been running on {job.worker} for {duration((job.now - job.at).total_seconds())}.{last}"
 
 
-def _ready(connection: Connection, app: "Potatoq", job: Row) -> str:
+def _ready(connection: Connection, app: Potatoq, job: Row) -> str:
     try:
         plan = app.tasks.plan(job.task)
     except NotRegistered:

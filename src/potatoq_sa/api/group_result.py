@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import anyio
 import msgspec
@@ -13,20 +13,18 @@ from potatoq_sa.model.exceptions import NotRegistered
 from potatoq_sa.model.job import Members
 from potatoq_sa.model.record import Record
 from potatoq_sa.model.workflow import GROUP_TASK, Counts
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 class GroupResult(AsyncResult):
     __slots__ = ("_members",)
 
-    def __init__(self, id: str, app: "Potatoq", members: Members | None = None) -> None:
+    def __init__(self, id: str, app: Potatoq, members: Members | None = None) -> None:
         super().__init__(values.label("A group's id", str(id)), app)
         self._members = members
 
     @classmethod
-    def empty(cls, id: str, app: "Potatoq") -> Self:
+    def empty(cls, id: str, app: Potatoq) -> Self:
         result = cls(id, app, members := Members("", []))
         result._final = Record(record.SUCCESS, GROUP_TASK, "[]", members=members)
         return result

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from potatoq_sa.api.request import Request
 from potatoq_sa.model.codec import decode_value, encode_value
@@ -14,10 +14,6 @@ from potatoq_sa.model.job import Meta, Stream
 
 log = logging.getLogger("potatoq_sa")
 
-Around = TypeVar("Around", bound=Callable[[Request], Iterator[Any] | AbstractContextManager[Any]])
-OnEnqueue = TypeVar("OnEnqueue", bound="Callable[[Enqueued], object]")
-OnDead = TypeVar("OnDead", bound=Callable[[Request, Exception], object])
-OnProcess = TypeVar("OnProcess", bound=Callable[[], object])
 
 _UNSET = object()
 
@@ -40,28 +36,28 @@ class Hooks:
         self.process_stop: list[Callable[[], object]] = []
         self.carried: dict[str, ContextVar[Any]] = {}
 
-    def around_task(self, hook: Around) -> Around:
+    def around_task[H: Callable[[Request], Iterator[Any] | AbstractContextManager[Any]]](self, hook: H) -> H:
         """Wrap every attempt, sync or async, in a context manager. A generator function will do."""
         manager: Any = contextmanager(hook) if inspect.isgeneratorfunction(hook) else hook
         self.around.append(_sync(manager))
         return hook
 
-    def on_enqueue(self, hook: OnEnqueue) -> OnEnqueue:
+    def on_enqueue[H: Callable[[Enqueued], object]](self, hook: H) -> H:
         """Call it in the caller, at `delay()`. If it raises, nothing is enqueued."""
         self.enqueue.append(_sync(hook))
         return hook
 
-    def on_dead(self, hook: OnDead) -> OnDead:
+    def on_dead[H: Callable[[Request, Exception], object]](self, hook: H) -> H:
         """Call it in the worker, once a job is on record as dead."""
         self.dead.append(_sync(hook))
         return hook
 
-    def on_process_start(self, hook: OnProcess) -> OnProcess:
+    def on_process_start[H: Callable[[], object]](self, hook: H) -> H:
         """Call it in each process that runs jobs, before the first."""
         self.process_start.append(_sync(hook))
         return hook
 
-    def on_process_stop(self, hook: OnProcess) -> OnProcess:
+    def on_process_stop[H: Callable[[], object]](self, hook: H) -> H:
         self.process_stop.append(_sync(hook))
         return hook
 

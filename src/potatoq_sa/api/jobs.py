@@ -4,7 +4,7 @@ import builtins
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import msgspec
 from sqlalchemy import Connection
@@ -19,11 +19,8 @@ from potatoq_sa.model.views import Count, ErrorGroup, JobDetail, Minute, Page, P
 from potatoq_sa.store import browsing, overview, pauses, repairing
 from potatoq_sa.store.dialects import dialect_of
 from potatoq_sa.store.shelves import Shelf, Shelves
+lazy from potatoq_sa.api.app import Potatoq
 
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
-
-T = TypeVar("T")
 Ids = str | Iterable[str] | None
 OnProgress = Callable[[int], object] | None
 """Called after each batch with the number of jobs changed so far."""
@@ -50,7 +47,7 @@ REACH = {
 class Jobs:
     """It sees this app's jobs, and those that name no app."""
 
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
 
     # Jobs
@@ -198,11 +195,11 @@ class Jobs:
         span = values.whole(1, 7 * 24 * 60)("minutes", minutes)
         return self._read(overview.activity, span, check_filter({"queue": queue}).queue)
 
-    def _read(self, work: Callable[..., T], *args: Any) -> T:
+    def _read[T](self, work: Callable[..., T], *args: Any) -> T:
         return self._app.database.autocommit(_steered, work, self._app.name, *args)
 
 
-def _steered(connection: Connection, work: Callable[..., T], *args: Any) -> T:
+def _steered[T](connection: Connection, work: Callable[..., T], *args: Any) -> T:
     dialect = dialect_of(connection)
     # Behind a pooler, the planner's settings hold only in a transaction. On SQLite one would block writers.
     if not dialect.single_writer:

@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from potatoq_sa.model import values
 from potatoq_sa.model.exceptions import ConfigurationError, PotatoqError
 from potatoq_sa.model.schedule import CatchUp, Definition, check_catch_up, check_repeatable_call
 from potatoq_sa.model.ticks import Schedule, recurrence
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Periodic:
         check_catch_up(self.catch_up)
 
     @classmethod
-    def from_setting(cls, entry: object) -> "Periodic":
+    def from_setting(cls, entry: object) -> Periodic:
         if not (isinstance(entry, Mapping) and {"task", "schedule"} <= entry.keys()):
             raise ConfigurationError('An entry of beat_schedule is a dict with a "task" and a "schedule".')
         known = [each.name for each in fields(cls)]
@@ -44,7 +42,7 @@ class Periodic:
         task = values.label("task", getattr(entry["task"], "name", entry["task"]))
         return cls(**{**entry, "task": task})
 
-    def definition(self, app: "Potatoq") -> Definition:
+    def definition(self, app: Potatoq) -> Definition:
         plan = app.tasks.plan(self.task)
         return Definition(
             plan.name,
@@ -56,7 +54,7 @@ class Periodic:
         )
 
 
-def definitions(app: "Potatoq", decorated: Sequence[tuple[str, Periodic]]) -> dict[str, Definition]:
+def definitions(app: Potatoq, decorated: Sequence[tuple[str, Periodic]]) -> dict[str, Definition]:
     found: dict[str, Definition] = {}
     for given, entry in [*decorated, *app.conf.beat_schedule.items()]:
         name = check_name(given)

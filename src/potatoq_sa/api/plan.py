@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from potatoq_sa import enqueue
 from potatoq_sa.model.call import Call
@@ -14,16 +14,14 @@ from potatoq_sa.model.job import NO_APP, NO_QUEUE, Job, Keys, Meta, NewJob, Rout
 from potatoq_sa.model.options import Options
 from potatoq_sa.model.routes import route
 from potatoq_sa.model.workflow import step_in
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 class Plan:
     """With no `function`, it stands for a task that only some other program knows."""
 
     def __init__(
-        self, app: "Potatoq", name: str, function: Callable[..., Any] | None, given: Mapping[str, Any]
+        self, app: Potatoq, name: str, function: Callable[..., Any] | None, given: Mapping[str, Any]
     ) -> None:
         self.app = app
         self.name = name

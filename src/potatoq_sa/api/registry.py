@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from potatoq_sa.api.declaring import Declare
 from potatoq_sa.api.plan import Plan
@@ -10,21 +10,19 @@ from potatoq_sa.api.task import Task
 from potatoq_sa.model import topics, values
 from potatoq_sa.model.exceptions import ConfigurationError, NotRegistered
 from potatoq_sa.model.limits import Gate
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 AnyTask = Task[..., Any]
 
 _shared: dict[str, AnyTask] = {}
-_current: list["Potatoq"] = []
+_current: list[Potatoq] = []
 
 
-def make_current(app: "Potatoq") -> None:
+def make_current(app: Potatoq) -> None:
     _current[:] = [app]
 
 
-def current_app() -> "Potatoq":
+def current_app() -> Potatoq:
     """The app that shared tasks use: the newest, or in a worker the one that it serves."""
     if not _current:
         raise ConfigurationError("A shared task needs an app. Import the module that calls Potatoq() first.")
@@ -75,7 +73,7 @@ shared_task = Declare(current_app, _share)
 
 
 class Registry(Mapping[str, AnyTask]):
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
         self._own: dict[str, AnyTask] = {}
         self._plans: dict[str, Plan] = {}

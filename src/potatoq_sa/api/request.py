@@ -45,7 +45,7 @@ class Request:
         return self.id is None
 
     @classmethod
-    def of(cls, job: Job | None) -> "Request":
+    def of(cls, job: Job | None) -> Request:
         if job is None:
             return cls()
         stream, meta = job.stream, Meta.load(job.meta)

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import msgspec
@@ -18,18 +18,15 @@ from potatoq_sa.model.exceptions import (
 )
 from potatoq_sa.model.record import Record
 from potatoq_sa.store import cancelling
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.registry import current_app
 
 
 class AsyncResult:
     __slots__ = ("_final", "_kept", "app", "id", "parent")
 
-    def __init__(self, id: str, app: "Potatoq | None" = None, kept: bool = True) -> None:
+    def __init__(self, id: str, app: Potatoq | None = None, kept: bool = True) -> None:
         if app is None:
-            from potatoq_sa.api.registry import current_app  # which imports this module
-
             app = current_app()
         self.id = id
         self.app = app

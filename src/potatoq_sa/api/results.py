@@ -7,16 +7,13 @@ from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from potatoq_sa.model import record
 from potatoq_sa.model.exceptions import OperationalError
 from potatoq_sa.model.record import Record
 from potatoq_sa.model.workflow import Counts
 from potatoq_sa.store import records
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _FIRST_PAUSE = 0.0005
 _LONGEST_PAUSE = 0.1
@@ -24,7 +21,7 @@ _EAGER_RESULTS = 10_000
 
 
 class Results:
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
         self._eager: OrderedDict[str, Record] = OrderedDict()
         self._eager_counts: dict[str, Counts] = {}
@@ -60,7 +57,7 @@ class Results:
         return self._app.database.autocommit(records.look_up, ids)
 
     @contextmanager
-    def watch(self, id: str) -> Iterator["Future[Record]"]:
+    def watch(self, id: str) -> Iterator[Future[Record]]:
         """A future that resolves when the job is ready."""
         if self._pid != os.getpid():  # threads don't survive a fork
             self._reset()
@@ -100,7 +97,7 @@ class Results:
             time.sleep(min(max(2 * (time.monotonic() - started), _FIRST_PAUSE), 1.0))
             pause = _FIRST_PAUSE if self._newcomer.wait(pause) else min(pause * 1.5, _LONGEST_PAUSE)
 
-    def _still_waiting(self) -> dict["Future[Record]", str]:
+    def _still_waiting(self) -> dict[Future[Record], str]:
         with self._lock:
             self._newcomer.clear()
             waiting = {future: id for future, id in self._waiting.items() if not future.done()}

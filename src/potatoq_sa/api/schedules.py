@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -19,13 +19,11 @@ from potatoq_sa.model.job import Meta, NewJob
 from potatoq_sa.model.schedule import CatchUp, Change, Definition, Entry, ScheduleInfo
 from potatoq_sa.model.ticks import Schedule
 from potatoq_sa.store import schedule_changes
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 class Schedules:
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
         self._decorated: list[tuple[str, Periodic]] = []
 
@@ -127,7 +125,7 @@ class Schedules:
         making = ([definition.payload], definition.call, Meta(scheduled_at=tick, schedule=entry.name))
         try:
             return tasks.plan(definition.task).jobs(*making)[0]
-        except (NotRegistered, UnknownArguments, MalformedPayload):
+        except NotRegistered, UnknownArguments, MalformedPayload:
             # Another release set it. Leave the job for a worker that understands it.
             return tasks.foreign(definition.task).jobs(*making)[0]
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 from potatoq_sa.api.assembly import Assembly, Spot
 from potatoq_sa.api.group_result import GroupResult
@@ -10,9 +10,7 @@ from potatoq_sa.api.plan import Plan
 from potatoq_sa.api.result import AsyncResult
 from potatoq_sa.model.call import check_call
 from potatoq_sa.model.exceptions import ConfigurationError
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.task import Task
+lazy from potatoq_sa.api.task import Task
 
 Args = Sequence[Any] | None
 Kwargs = Mapping[str, Any] | None
@@ -23,10 +21,10 @@ class Workflow:
 
     # Each is replaced and never changed in place, so copies and a million members can share them.
     options: dict[str, Any] = {}  # noqa: RUF012
-    links: tuple["Workflow", ...] = ()
-    errbacks: tuple["Workflow", ...] = ()
+    links: tuple[Workflow, ...] = ()
+    errbacks: tuple[Workflow, ...] = ()
 
-    tasks: Sequence["Workflow"] = ()
+    tasks: Sequence[Workflow] = ()
     is_group = False
     is_empty = False
 
@@ -35,28 +33,28 @@ class Workflow:
         """Equal for signatures that differ only in their arguments. None if it must be placed by itself."""
         return None
 
-    def signatures(self) -> Iterator["Signature"]:
+    def signatures(self) -> Iterator[Signature]:
         for part in (*self.tasks, *self.links):
             yield from part.signatures()
 
     def place(self, assembly: Assembly, spot: Spot) -> AsyncResult:
         raise NotImplementedError
 
-    def __or__(self, other: "Workflow") -> "chain":
+    def __or__(self, other: Workflow) -> chain:
         return chain(self, other) if isinstance(other, Workflow) else NotImplemented
 
-    def set(self, *, link: "Steps | None" = None, link_error: "Steps | None" = None, **options: Any) -> Self:
+    def set(self, *, link: Steps | None = None, link_error: Steps | None = None, **options: Any) -> Self:
         """Take the options of `apply_async`."""
         check_call(self.options | options)
         self.options = self.options | {name: value for name, value in options.items() if value is not None}
         return self.link(link or ()).link_error(link_error or ())
 
-    def link(self, callback: "Steps") -> Self:
+    def link(self, callback: Steps) -> Self:
         """Run `callback` with the result, once this has succeeded."""
         self.links += tuple(_listed("link", [callback]))
         return self
 
-    def link_error(self, errback: "Steps") -> Self:
+    def link_error(self, errback: Steps) -> Self:
         """Run `errback` once, when the first job of this dies."""
         self.errbacks += tuple(_listed("link_error", [errback]))
         return self
@@ -100,7 +98,7 @@ def _listed(taker: str, given: Sequence[Any]) -> list[Workflow]:
 
 class Signature(Workflow):
     def __init__(
-        self, task: "Task[..., Any]", args: tuple[Any, ...], kwargs: dict[str, Any], immutable: bool = False
+        self, task: Task[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], immutable: bool = False
     ) -> None:
         self.type = task
         self.task = task.name
@@ -125,7 +123,7 @@ class Signature(Workflow):
     def likeness(self) -> object:
         return None if self.options or self.links or self.errbacks else (self.type, self.immutable)
 
-    def signatures(self) -> Iterator["Signature"]:
+    def signatures(self) -> Iterator[Signature]:
         yield self
 
     def arguments(

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, Unpack
+from typing import Any, NoReturn, Unpack
 
 from potatoq_sa.api.assembly import Assembly
 from potatoq_sa.api.dispatch import Dispatch
@@ -17,19 +17,14 @@ from potatoq_sa.model import outcomes, record, values
 from potatoq_sa.model.call import PLAIN_CALL, Call, CallKeywords, check_call
 from potatoq_sa.model.codec import encode_value
 from potatoq_sa.model.exceptions import ConfigurationError, MaxRetriesExceededError, Replace, Retry
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
-
-P = ParamSpec("P")
-R = TypeVar("R", covariant=True)
+lazy from potatoq_sa.api.app import Potatoq
 
 
-class Task(Generic[P, R]):
+class Task[**P, R]:
     MaxRetriesExceededError = MaxRetriesExceededError  # as in Celery
 
     def __init__(
-        self, function: Callable[..., R], name: str, given: Mapping[str, Any], app: Callable[[], "Potatoq"]
+        self, function: Callable[..., R], name: str, given: Mapping[str, Any], app: Callable[[], Potatoq]
     ) -> None:
         update_wrapper(self, function, updated=())
         self.function = function
@@ -41,7 +36,7 @@ class Task(Generic[P, R]):
         return f"<Task {self.name}>"
 
     @property
-    def app(self) -> "Potatoq":
+    def app(self) -> Potatoq:
         return self._app()
 
     @property
@@ -108,7 +103,7 @@ class Task(Generic[P, R]):
     ) -> list[AsyncResult]:
         return await Dispatch.many(self.plan, calls, _for_many(options)).asend(using)
 
-    def AsyncResult(self, id: str) -> "AsyncResult":
+    def AsyncResult(self, id: str) -> AsyncResult:
         return self.app.AsyncResult(id)
 
     # Workflows

@@ -3,7 +3,7 @@
 import base64
 import inspect
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -17,20 +17,18 @@ from potatoq_sa.store import browsing
 from potatoq_sa.store.browsing import Place
 from potatoq_sa.store.rows import Row
 from potatoq_sa.store.shelves import SHELF_NAMES
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _COPIED = [name for name in JobView.__struct_fields__ if name != "arguments"]
 
 
-def job_view(app: "Potatoq", row: Row) -> JobView:
+def job_view(app: Potatoq, row: Row) -> JobView:
     whole = len(row.preview) < browsing.PREVIEW_LENGTH
     arguments = masking.preview(*_call(app, row, row.preview)) if whole else "(too long to list)"
     return JobView(**_copied(row), arguments=arguments)
 
 
-def job_detail(app: "Potatoq", row: Row) -> JobDetail:
+def job_detail(app: Potatoq, row: Row) -> JobDetail:
     args, kwargs = _call(app, row, row.payload)
     live, merged = row.state not in FINISHED, row.state == Ending.MERGED
     own_state = row.own_state if live else None
@@ -60,7 +58,7 @@ def _schedule(meta: str | None) -> str | None:
         return None
 
 
-def _call(app: "Potatoq", row: Row, payload: str) -> tuple[list[Any], dict[str, Any]]:
+def _call(app: Potatoq, row: Row, payload: str) -> tuple[list[Any], dict[str, Any]]:
     try:
         plan = app.tasks.plan(row.task)
     except NotRegistered:

@@ -1,7 +1,7 @@
 """The commands that only read."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +10,8 @@ from potatoq_sa.cli.options import filter_options, json_option, with_app
 from potatoq_sa.cli.output import Styled
 from potatoq_sa.model.times import duration, instant
 from potatoq_sa.model.views import ErrorGroup, JobDetail, QueueView
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.doctor import examine
 
 _SHOWN_ERRORS = 5
 
@@ -20,7 +19,7 @@ _SHOWN_ERRORS = 5
 @click.command()
 @json_option
 @with_app
-def status(app: "Potatoq", as_json: bool) -> None:
+def status(app: Potatoq, as_json: bool) -> None:
     """Show queues' depth and lag, the workers and common errors."""
     queues, paused, errors = app.jobs.queues(), app.jobs.paused(), app.jobs.errors(_SHOWN_ERRORS)
     alive = [worker for worker in app.jobs.workers() if worker.state == "alive"]
@@ -62,7 +61,7 @@ def _queue_row(queue: QueueView) -> list[object]:
 @click.option("--cursor", help="Go on from where the last page ended.")
 @json_option
 @with_app
-def jobs(app: "Potatoq", limit: int, cursor: str | None, as_json: bool, **filters: Any) -> None:
+def jobs(app: Potatoq, limit: int, cursor: str | None, as_json: bool, **filters: Any) -> None:
     """List jobs."""
     page, count = app.jobs.list(limit=limit, cursor=cursor, **filters), app.jobs.count(**filters)
     if as_json:
@@ -88,7 +87,7 @@ def jobs(app: "Potatoq", limit: int, cursor: str | None, as_json: bool, **filter
 @click.argument("id")
 @json_option
 @with_app
-def show(app: "Potatoq", id: str, as_json: bool) -> None:
+def show(app: Potatoq, id: str, as_json: bool) -> None:
     """Show one job, its attempts, and why it is where it is."""
     job, explanation = app.jobs.get(id), app.jobs.explain(id)
     if job is None:
@@ -136,7 +135,7 @@ def _facts(job: JobDetail) -> dict[str, object]:
 @click.command()
 @json_option
 @with_app
-def workers(app: "Potatoq", as_json: bool) -> None:
+def workers(app: Potatoq, as_json: bool) -> None:
     """List the workers, and what each is running."""
     found = app.jobs.workers()
     if as_json:
@@ -171,9 +170,8 @@ def workers(app: "Potatoq", as_json: bool) -> None:
 @click.command()
 @json_option
 @with_app
-def doctor(app: "Potatoq", as_json: bool) -> None:
+def doctor(app: Potatoq, as_json: bool) -> None:
     """Look for what keeps jobs from running. Exits with 1 if it finds a fault."""
-    from potatoq_sa.api.doctor import examine
 
     findings = examine(app)
     if as_json:

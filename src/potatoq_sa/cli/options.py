@@ -12,6 +12,10 @@ from potatoq_sa.model.exceptions import OperationalError
 from potatoq_sa.model.filters import STATES
 from potatoq_sa.worker.command import app_option, named_app, short_errors
 
+# Lazy, so that --help is quick, and a worker starts its fork server first.
+lazy from potatoq_sa.api.app import load_app
+lazy from potatoq_sa.api.doctor import UNREACHABLE_FIX
+
 Function = Callable[..., None]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -26,9 +30,6 @@ def with_app(function: Function) -> Function:
     @app_option
     @wraps(function)
     def command(app_path: str | None, **options: Any) -> None:
-        # Only now, so that --help is quick, and a worker starts its fork server first.
-        from potatoq_sa.api.app import load_app
-        from potatoq_sa.api.doctor import UNREACHABLE_FIX
 
         with short_errors():
             app = load_app(named_app(app_path))

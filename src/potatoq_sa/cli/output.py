@@ -8,16 +8,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import click
 import msgspec
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, MofNCompleteColumn, Progress
+lazy from rich.text import Text
 
 from potatoq_sa.model.views import Count
-
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.text import Text
 
 _UNLIMITED_WIDTH = 10_000
 _LEAST_ROOM = 24  # with less, the last column goes on a line of its own
@@ -48,7 +47,6 @@ def as_json(value: object) -> None:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Only the last column gives way to a narrow terminal: an id or a name that is folded can't be pasted."""
-    from rich.text import Text
 
     columns = [_aligned(*column) for column in zip(headings, *rows, strict=True)]
     console = _console()
@@ -63,7 +61,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         console.print(line, soft_wrap=True)
 
 
-def _aligned(heading: str, *cells: object) -> list["Text"]:
+def _aligned(heading: str, *cells: object) -> list[Text]:
     texts = [_text(cell) for cell in (Styled(heading, "bold"), *cells)]
     width = max(text.cell_len for text in texts)
     for text in texts:
@@ -79,7 +77,6 @@ def facts(named: Mapping[str, object]) -> None:
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
     console = _console(err=True)
     columns = (label, BarColumn(), MofNCompleteColumn())
@@ -93,15 +90,13 @@ def jobs(number: int | Count) -> str:
     return f"{count} job" + "s" * (count != Count(1))
 
 
-def _console(err: bool = False) -> "Console":
-    from rich.console import Console
+def _console(err: bool = False) -> Console:
 
     terminal = (sys.stderr if err else sys.stdout).isatty()
     return Console(stderr=err, width=None if terminal else _UNLIMITED_WIDTH, highlight=False)
 
 
-def _text(value: object) -> "Text":
-    from rich.text import Text
+def _text(value: object) -> Text:
 
     match value:
         case Styled(text, style):

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from potatoq_sa.cli import output
 from potatoq_sa.cli.options import Function, filter_options, with_app
 from potatoq_sa.model import values
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _COUNT_UP_TO = 1_000_000
 _DONE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
@@ -25,7 +23,7 @@ def _bulk_options(function: Function) -> Function:
 @click.command()
 @_bulk_options
 @with_app
-def retry(app: "Potatoq", **options: Any) -> None:
+def retry(app: Potatoq, **options: Any) -> None:
     """Run dead jobs again, by id or by filter. All of them: --state dead."""
     _change(app, "retry", app.jobs.retry, **options)
 
@@ -34,7 +32,7 @@ def retry(app: "Potatoq", **options: Any) -> None:
 @_bulk_options
 @click.option("--terminate", is_flag=True, help="Also stop the attempts that are running.")
 @with_app
-def cancel(app: "Potatoq", terminate: bool, **options: Any) -> None:
+def cancel(app: Potatoq, terminate: bool, **options: Any) -> None:
     """Revoke unfinished jobs, by id or by filter."""
     _change(app, "cancel", partial(app.jobs.cancel, terminate=terminate), **options)
 
@@ -42,13 +40,13 @@ def cancel(app: "Potatoq", terminate: bool, **options: Any) -> None:
 @click.command()
 @_bulk_options
 @with_app
-def purge(app: "Potatoq", **options: Any) -> None:
+def purge(app: Potatoq, **options: Any) -> None:
     """Delete jobs, by id or by filter. It leaves no record, and spares running jobs."""
     _change(app, "delete", app.jobs.delete, **options)
 
 
 def _change(
-    app: "Potatoq", verb: str, change: Callable[..., int], ids: tuple[str, ...], yes: bool, **filters: Any
+    app: Potatoq, verb: str, change: Callable[..., int], ids: tuple[str, ...], yes: bool, **filters: Any
 ) -> None:
     if ids:
         _change_named(app, verb, partial(change, **filters), ids)
@@ -64,7 +62,7 @@ def _change(
     output.say(f"{_DONE[verb]} {output.jobs(changed)}.")
 
 
-def _change_named(app: "Potatoq", verb: str, change: Callable[[str], int], ids: tuple[str, ...]) -> None:
+def _change_named(app: Potatoq, verb: str, change: Callable[[str], int], ids: tuple[str, ...]) -> None:
     refused = [id for id in dict.fromkeys(ids) if not change(id)]
     output.say(f"{_DONE[verb]} {output.jobs(len(set(ids)) - len(refused))}.")
     for id in refused:
@@ -91,7 +89,7 @@ def _target(name: str | None, queue: str | None, task: str | None) -> tuple[str,
 @click.command()
 @_target_options
 @with_app
-def pause(app: "Potatoq", **target: str | None) -> None:
+def pause(app: Potatoq, **target: str | None) -> None:
     """Stop every worker from starting a queue's or a task's jobs."""
     kind, name = _target(**target)
     if kind == "queue":
@@ -107,7 +105,7 @@ def pause(app: "Potatoq", **target: str | None) -> None:
 @click.command()
 @_target_options
 @with_app
-def resume(app: "Potatoq", **target: str | None) -> None:
+def resume(app: Potatoq, **target: str | None) -> None:
     """Undo a pause."""
     kind, name = _target(**target)
     resumed = app.jobs.resume(**{kind: name})

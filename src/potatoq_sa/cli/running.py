@@ -1,7 +1,7 @@
 """The commands that start something: a migration, a job, the dashboard."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import msgspec
@@ -9,14 +9,12 @@ import msgspec
 from potatoq_sa.cli import output
 from potatoq_sa.cli.options import with_app
 from potatoq_sa.model import values
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 @click.command()
 @with_app
-def migrate(app: "Potatoq") -> None:
+def migrate(app: Potatoq) -> None:
     """Create or upgrade the queue's tables."""
     app.migrate()
     output.say(f"The queue's tables in {app.database.name} are up to date.")
@@ -40,7 +38,7 @@ def _json(kind: type, example: str, context: click.Context, option: click.Parame
 @click.option("--foreign", is_flag=True, help="Send it though this app doesn't know the task.")
 @with_app
 def call(
-    app: "Potatoq", task: str, args: list[Any], kwargs: dict[str, Any], foreign: bool, **options: Any
+    app: Potatoq, task: str, args: list[Any], kwargs: dict[str, Any], foreign: bool, **options: Any
 ) -> None:
     """Enqueue a job, and print its id."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -59,7 +57,7 @@ def call(
 @click.command()
 @click.option("-p", "--port", type=click.IntRange(0, 65535), default=8765, show_default=True)
 @with_app
-def dashboard(app: "Potatoq", port: int) -> None:
+def dashboard(app: Potatoq, port: int) -> None:
     """Serve the dashboard on this machine only, and print its link."""
     try:
         from potatoq_sa.dashboard import serve

@@ -1,14 +1,10 @@
 """The `schedules` command."""
 
-from typing import TYPE_CHECKING
-
 import click
 
 from potatoq_sa.cli import output
 from potatoq_sa.cli.options import json_option, with_app
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 @click.command()
@@ -19,7 +15,7 @@ if TYPE_CHECKING:
 @json_option
 @with_app
 def schedules(
-    app: "Potatoq", action: str, name: str | None, limit: int, after: str | None, as_json: bool
+    app: Potatoq, action: str, name: str | None, limit: int, after: str | None, as_json: bool
 ) -> None:
     """List the schedules, or pause, resume, run or remove one."""
     if action == "list" and name is None:
@@ -35,7 +31,7 @@ def schedules(
         output.say(f"{action.capitalize()}d the schedule {name!r}.")
 
 
-def _list(app: "Potatoq", limit: int, after: str | None, as_json: bool) -> None:
+def _list(app: Potatoq, limit: int, after: str | None, as_json: bool) -> None:
     found = app.schedules.list(limit + 1, after)
     page = found[:limit]
     if as_json:

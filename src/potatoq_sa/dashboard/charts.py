@@ -43,7 +43,7 @@ class Chart(NamedTuple):
     ticks: list[float]  # from the top down
 
     @classmethod
-    def of(cls, values: Sequence[tuple[datetime, float]], top_for: Callable[[float], float]) -> "Chart":
+    def of(cls, values: Sequence[tuple[datetime, float]], top_for: Callable[[float], float]) -> Chart:
         top = top_for(max((value for _, value in values), default=0))
         # One failure among thousands must still show.
         points = [Point(at, value, value and round(max(value / top * HEIGHT, 1), 1)) for at, value in values]

@@ -16,7 +16,7 @@ class CallSite(NamedTuple):
     namespace: dict[str, Any]
 
     @staticmethod
-    def here() -> "CallSite":
+    def here() -> CallSite:
         frame = _first_foreign(sys._getframe())
         if frame is None and in_greenlet():
             # A greenlet has a stack of its own, and the awaiting coroutine is on its parent's.

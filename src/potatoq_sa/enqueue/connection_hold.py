@@ -35,7 +35,7 @@ class ConnectionHold:
         event.listen(connection, "before_execute", self._on_statement)
 
     @staticmethod
-    def of(connection: Connection) -> "ConnectionHold":
+    def of(connection: Connection) -> ConnectionHold:
         if _KEY not in vars(connection):
             vars(connection)[_KEY] = ConnectionHold(connection)
         hold: ConnectionHold = vars(connection)[_KEY]

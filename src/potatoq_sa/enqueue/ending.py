@@ -37,11 +37,11 @@ class Ending:
             shadows[name] = partial(self._roll_back, name)
 
     @staticmethod
-    def of(connection: Connection) -> "Ending":
+    def of(connection: Connection) -> Ending:
         return Ending.existing(connection) or Ending(connection)
 
     @staticmethod
-    def existing(connection: Connection) -> "Ending | None":
+    def existing(connection: Connection) -> Ending | None:
         return vars(connection).get(_KEY)
 
     def _prepare(self, name: str, *args: Any) -> None:

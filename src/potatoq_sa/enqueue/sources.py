@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.ext.asyncio import (
@@ -21,7 +21,6 @@ from potatoq_sa.enqueue.internals import live_sessions
 from potatoq_sa.enqueue.watching import Watch, watch
 from potatoq_sa.model.exceptions import ConfigurationError
 
-S = TypeVar("S")
 Scope = scoped_session[Any] | async_scoped_session[Any]
 
 
@@ -65,7 +64,7 @@ bound: list[Source] = []
 scopes: list[Scope] = []
 
 
-def bind_session(source: S) -> S:
+def bind_session[S](source: S) -> S:
     """Make tasks enqueued in a transaction of these sessions wait for its COMMIT.
 
     `source` is a `sessionmaker`, `async_sessionmaker`, `scoped_session` (such as Flask-SQLAlchemy's

@@ -30,7 +30,7 @@ class Watch:
         self.committing: SessionTransaction | None = None
 
     @staticmethod
-    def of(session: Session) -> "Watch":
+    def of(session: Session) -> Watch:
         known: Watch | None = session.__dict__.get(_KEY)
         if known is None:
             known = session.__dict__[_KEY] = Watch(session)
@@ -65,7 +65,7 @@ def default_bind(session: Session) -> Engine | Connection | None:
     # Flask-SQLAlchemy raises RuntimeError outside an application context.
     try:
         return session.get_bind()
-    except (UnboundExecutionError, RuntimeError):
+    except UnboundExecutionError, RuntimeError:
         return None
 
 

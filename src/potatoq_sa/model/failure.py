@@ -24,7 +24,7 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     failed_at: datetime | None = None
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def of(cls, error: BaseException) -> Failure:
         message, args = "<its text could not be read>", None
         with suppress(BaseException):
             message = str(error)
@@ -69,7 +69,7 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.json.encode(self).decode() + "\n"
 
     @staticmethod
-    def all_in(lines: str | None) -> list["Failure"]:
+    def all_in(lines: str | None) -> list[Failure]:
         return msgspec.json.Decoder(Failure).decode_lines(lines or "")
 
 

@@ -60,7 +60,7 @@ class Route(IntEnum):
     def solo(self) -> bool:
         return self in (Route.PLAIN_SOLO, Route.KEYED_SOLO)
 
-    def alone(self) -> "Route":
+    def alone(self) -> Route:
         return Route.KEYED_SOLO if self.keyed else Route.PLAIN_SOLO
 
 
@@ -131,7 +131,7 @@ class Meta(msgspec.Struct, omit_defaults=True):
         return None if text == "{}" else text
 
     @staticmethod
-    def load(text: str | None) -> "Meta":
+    def load(text: str | None) -> Meta:
         return Meta() if text is None else _decode_meta(text)
 
 

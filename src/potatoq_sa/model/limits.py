@@ -63,7 +63,7 @@ class Lane(NamedTuple):
     rate_key: str
 
     @classmethod
-    def named(cls, name: str) -> "Lane":
+    def named(cls, name: str) -> Lane:
         concurrency_key, _, rate_key = name.partition(":")
         return cls(concurrency_key, rate_key)
 

@@ -47,7 +47,7 @@ def shown_call(payload: str, names: Sequence[str] | None) -> tuple[list[Any], di
     if names is None:
         return [MASK if isinstance(value, str) else value for value in args], kwargs
     every_name = chain(names, repeat(names[-1] if names else ""))
-    return [*map(_under, every_name, args)], kwargs
+    return [*map(_under, every_name, args, strict=False)], kwargs
 
 
 def preview(args: Sequence[Any], kwargs: dict[str, Any]) -> str:

@@ -58,10 +58,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
         """No scheduler declares it any more. It is kept for a while, in case one comes back."""
         return self.lease is not None and self.wake_at is None and not self.paused
 
-    def aimed_at(self, tick: datetime | None) -> "Entry":
+    def aimed_at(self, tick: datetime | None) -> Entry:
         return replace(self, wake_at=None if self.paused else tick, owed=None)
 
-    def restarted(self, moment: datetime) -> "Entry":
+    def restarted(self, moment: datetime) -> Entry:
         return self.aimed_at(self.definition.recurrence.after(max(moment, self.last_tick or moment)))
 
 
@@ -101,7 +101,7 @@ class ScheduleInfo(NamedTuple):
     declared: bool  # in code, rather than at run time
 
     @classmethod
-    def of(cls, entry: Entry) -> "ScheduleInfo":
+    def of(cls, entry: Entry) -> ScheduleInfo:
         recurrence = entry.definition.recurrence
         what = (entry.name, entry.definition.task, recurrence.describe(), recurrence.timezone)
         return cls(*what, entry.next_tick, entry.last_tick, entry.last_job, entry.paused, bool(entry.lease))

@@ -41,7 +41,7 @@ def _is_broker_url(value: Any) -> bool:
 def _zone(name: str, value: Any) -> str:
     try:
         return ZoneInfo(str(value).strip()).key
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         values.refuse(name, value, "a time zone such as 'Europe/Berlin'")
 
 
@@ -100,11 +100,7 @@ class Settings:
         object.__setattr__(self, "_on_change", on_change)
         self._values.update({name: copy.copy(default) for name, (_, default) in _SETTINGS.items()})
         for variable, text in environment.items():
-            if (
-                variable.startswith(_PREFIX)
-                and text.strip(_BLANK)
-                and not _SERVICE_LINK.search(variable)
-            ):
+            if variable.startswith(_PREFIX) and text.strip(_BLANK) and not _SERVICE_LINK.search(variable):
                 try:
                     self[variable.removeprefix(_PREFIX).lower()] = _as_meant(text)
                 except ConfigurationError as error:

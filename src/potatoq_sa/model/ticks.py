@@ -135,7 +135,7 @@ def _zone_name(zone: str | tzinfo | None) -> str:
     name = "UTC" if zone is None else str(zone)
     try:
         return ZoneInfo(name).key
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise ConfigurationError(
             f"Unknown time zone {name!r:.80}. Use an IANA name, such as 'Europe/Berlin' or 'UTC'."
         ) from None

@@ -5,13 +5,12 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.model.job import MAX_NAME_LENGTH, MAX_QUEUE_LENGTH
 
-T = TypeVar("T")
-Check = Callable[[str, Any], T]
+type Check[T] = Callable[[str, Any], T]
 
 MAX_SECONDS = 100 * 365 * 86400.0
 
@@ -37,7 +36,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     return f"Unknown {kind} {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
 
 
-def optional(check: Check[T]) -> Check[T | None]:
+def optional[T](check: Check[T]) -> Check[T | None]:
     def checked(name: str, value: Any) -> T | None:
         if value is None or (isinstance(value, str) and value.strip().lower() == "none"):
             return None
@@ -67,7 +66,7 @@ def offset(name: str, value: Any) -> float:
     """Seconds from now, where the past means now."""
     try:
         number = value.total_seconds() if isinstance(value, timedelta) else float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         number = math.nan
     if isinstance(value, bool) or not abs(number) <= MAX_SECONDS:
         refuse(name, value, "a number of seconds or a timedelta, of at most 100 years")

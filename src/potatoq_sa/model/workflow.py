@@ -37,7 +37,7 @@ class Casualty(msgspec.Struct):
         return Job(0, self.id, "", self.stream, 0, self.retries, meta=self.meta)
 
     @staticmethod
-    def load(text: str) -> "Casualty":
+    def load(text: str) -> Casualty:
         return msgspec.json.decode(text, type=Casualty)
 
 

@@ -17,6 +17,7 @@ from potatoq_sa.store.dialects import built_once, dialect_of
 from potatoq_sa.store.dialects.portable import Dialect
 from potatoq_sa.store.rows import stream_values
 from potatoq_sa.store.tables import history, jobs
+lazy from potatoq_sa.store.dialects.postgresql import adopting
 
 _INSERT_RUNNING = insert(jobs).values(state=State.RUNNING.value, started_at=now())
 _UNSEEN_TASK = "potatoq.unseen"
@@ -52,8 +53,6 @@ def insert_claimed(connection: Connection, claimant: Claimant, new: Sequence[Job
     if not new:
         return []
     if connection.dialect.name == "postgresql":
-        from potatoq_sa.store.dialects.postgresql import adopting  # only now, since it loads psycopg
-
         seqs = adopting.insert_claimed(connection, claimant, new)
     else:
         seqs = _insert_claimed(connection, claimant, new)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import URL, Connection, Engine, exc, func, make_url, select
@@ -22,13 +22,10 @@ from potatoq_sa.store import tables
 from potatoq_sa.store.dialects import OPTION, dialect_for
 from potatoq_sa.store.dialects.portable import UNBEGUN, Listener
 
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
-
 log = logging.getLogger("potatoq_sa")
 
 _CONFLICT_PATIENCE = 10.0
-_databases: "WeakSet[Database]" = WeakSet()
+_databases: WeakSet[Database] = WeakSet()
 
 
 class Database:
@@ -46,15 +43,17 @@ class Database:
         self._waiting: dict[int, tuple[float, int | None]] = {}
         _databases.add(self)
 
-    def transaction(self, work: Callable[[Connection, *Ts], T], *args: *Ts, check_schema: bool = True) -> T:
+    def transaction[T, *Ts](
+        self, work: Callable[[Connection, *Ts], T], *args: *Ts, check_schema: bool = True
+    ) -> T:
         """Call `work(connection, *args)` in one transaction. It is called again after a deadlock."""
         return self._run(work, args, begin=True, check_schema=check_schema)
 
-    def autocommit(self, work: Callable[[Connection, *Ts], T], *args: *Ts) -> T:
+    def autocommit[T, *Ts](self, work: Callable[[Connection, *Ts], T], *args: *Ts) -> T:
         """The same without BEGIN, for reads, single statements and work that begins when it must."""
         return self._run(work, args, begin=False, check_schema=True)
 
-    def _run(self, work: Callable[..., T], args: tuple[Any, ...], *, begin: bool, check_schema: bool) -> T:
+    def _run[T](self, work: Callable[..., T], args: tuple[Any, ...], *, begin: bool, check_schema: bool) -> T:
         thread = threading.get_ident()
         started = time.monotonic()
         while True:
@@ -166,7 +165,7 @@ def _url_of(source: str | URL | Engine) -> URL:
         return source.url
     try:
         url = make_url(source)
-    except (exc.ArgumentError, ValueError):
+    except exc.ArgumentError, ValueError:
         # Not echoed: in a malformed URL there is no telling which part is the password.
         raise ConfigurationError(
             "The database URL can't be read. Write it as postgresql://user:password@host:5432/name or "

@@ -1,21 +1,18 @@
 """OpenTelemetry spans, from `delay()` to each attempt. Metrics and probes are the worker's own."""
 
-from typing import TYPE_CHECKING
 from weakref import WeakSet
 
+lazy from opentelemetry.trace import TracerProvider
+
 from potatoq_sa.model.exceptions import ConfigurationError
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import TracerProvider
-
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 __all__ = ["instrument"]
 
-_instrumented: "WeakSet[Potatoq]" = WeakSet()
+_instrumented: WeakSet[Potatoq] = WeakSet()
 
 
-def instrument(app: "Potatoq", tracer_provider: "TracerProvider | None" = None) -> None:
+def instrument(app: Potatoq, tracer_provider: TracerProvider | None = None) -> None:
     """Trace the app's jobs. Call it where the app is made, so that callers and workers both do."""
     try:
         from potatoq_sa.telemetry.spans import Spans

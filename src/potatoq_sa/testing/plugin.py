@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @pytest.fixture
-def potatoq_app() -> "Potatoq":
+def potatoq_app() -> Potatoq:
     """The app that `jobs` looks at: the one made last. Override this fixture to name another."""
     from potatoq_sa.api.registry import current_app
     from potatoq_sa.model.exceptions import ConfigurationError
@@ -26,7 +26,7 @@ def potatoq_app() -> "Potatoq":
 
 
 @pytest.fixture
-def jobs(potatoq_app: "Potatoq") -> "Iterator[JobsFixture]":
+def jobs(potatoq_app: Potatoq) -> Iterator[JobsFixture]:
     """Check which jobs are enqueued, and run them inside the test."""
     from potatoq_sa.testing.jobs import JobsFixture
     from potatoq_sa.testing.transaction import sqlite_savepoints

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.exc import MissingGreenlet
@@ -18,9 +18,6 @@ from potatoq_sa.enqueue.internals import is_autocommit
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.store import rehearsing
 from potatoq_sa.store.database import Database
-
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
 _NEEDS_AWAIT = (
     "This test's transaction is async. Await jobs.aassert_enqueued(), jobs.aassert_none(), "
@@ -41,7 +38,7 @@ class Transaction:
         if self._is_async and not in_greenlet():
             raise ConfigurationError(_NEEDS_AWAIT)
 
-    def run(self, work: Callable[[Connection, *Ts], T], *args: *Ts) -> T:
+    def run[T, *Ts](self, work: Callable[[Connection, *Ts], T], *args: *Ts) -> T:
         if in_greenlet() and not self._is_async:  # held jobs reach a sync connection only outside one
             return await_only(_on_the_loop(partial(self.run, work, *args)))
         if self._connection is None:
@@ -108,5 +105,5 @@ def _joining(bind: object, connection: Connection) -> dict[str, Any]:
     return options
 
 
-async def _on_the_loop(call: Callable[[], T]) -> T:
+async def _on_the_loop[T](call: Callable[[], T]) -> T:
     return call()

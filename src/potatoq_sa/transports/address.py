@@ -13,7 +13,7 @@ class Address(NamedTuple):
     directory: str  # where the app's queues are listed
 
     @classmethod
-    def parse(cls, url: str, app: str) -> "Address":
+    def parse(cls, url: str, app: str) -> Address:
         try:
             parts = urlsplit(url)
             readable = parts.port != 0 and "@" not in parts.path + parts.query + parts.fragment

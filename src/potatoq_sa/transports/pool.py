@@ -2,12 +2,9 @@
 
 import os
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Pool(Generic[T]):
+class Pool[T]:
     def __init__(self, close: Callable[[T], object]) -> None:
         self._close = close
         self._idle: list[T] = []

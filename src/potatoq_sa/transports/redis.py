@@ -51,7 +51,7 @@ class Broker:
         create = (b"XGROUP", b"CREATE", self.address.of(queue), _GROUP, 0, b"MKSTREAM")
         self.run([create], tolerate=("BUSYGROUP",))
 
-    def receiver(self, lost_after: float) -> "Reader":
+    def receiver(self, lost_after: float) -> Reader:
         return Reader(self, lost_after)
 
     def warnings(self) -> list[str]:

@@ -154,5 +154,5 @@ class Attempts:
 def _logged(action: str, job: Job) -> Iterator[None]:
     try:
         yield
-    except (Exception, asyncio.CancelledError):
+    except Exception, asyncio.CancelledError:
         log.exception("%s[%s] could not %s.", job.stream.task, job.id, action)

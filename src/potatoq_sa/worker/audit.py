@@ -8,7 +8,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from potatoq_sa.model.job import Job
 from potatoq_sa.model.outcomes import HANDED_BACK, Outcome, Stop, after_crash, after_stop
@@ -16,9 +15,7 @@ from potatoq_sa.store import workers
 from potatoq_sa.store.workers import Holding
 from potatoq_sa.worker import logs
 from potatoq_sa.worker.board import CLAIM_BITS, FETCHING, LAST_CLAIM, PULSE, RECALLED, SECOND, Board, Running
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _RECALL_AFTER = 0.9
 _WATCH_AFTER_CLAIM = 5.0  # a claim that was on its way when its process died may still land
@@ -28,7 +25,7 @@ _BATCH = 500
 
 
 class Audit:
-    def __init__(self, app: "Potatoq", worker: int) -> None:
+    def __init__(self, app: Potatoq, worker: int) -> None:
         self._app = app
         self._worker = worker
         self._lock = threading.Lock()

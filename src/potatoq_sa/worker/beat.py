@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -15,9 +14,7 @@ from potatoq_sa.model.schedule import Definition, Entry
 from potatoq_sa.store import inserting, schedule_changes, schedules
 from potatoq_sa.store.claiming import current_time
 from potatoq_sa.store.clock import EPOCH
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 log = logging.getLogger("potatoq_sa")
 
@@ -28,7 +25,7 @@ _HANDOVER = timedelta(seconds=0.25)  # a scheduler that started earlier may be a
 
 
 class Beat:
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
         self._database = app.database
         self._term = timedelta(seconds=2 * app.conf.worker_lost_after)

@@ -8,6 +8,8 @@ import click
 
 from potatoq_sa.worker.command import app_option, named_app, short_errors
 from potatoq_sa.worker.launch import Launch
+lazy from potatoq_sa.worker.beat import Beat
+lazy from potatoq_sa.worker.passes import Pass, Passes
 
 _LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], case_sensitive=False)
 
@@ -17,8 +19,6 @@ _LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], case_s
 @click.option("-l", "--loglevel", "--log-level", type=_LEVELS, default="INFO", show_default=True)
 def beat(app_path: str | None, loglevel: str) -> None:
     """Fire schedules without running jobs. Workers do this too, unless given --no-beat."""
-    from potatoq_sa.worker.beat import Beat
-    from potatoq_sa.worker.passes import Pass, Passes
 
     with short_errors():
         app = Launch(named_app(app_path), log_level=loglevel.upper()).load()

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
@@ -12,16 +11,14 @@ from potatoq_sa.model.outcomes import Pause
 from potatoq_sa.store import claiming, pauses, workers
 from potatoq_sa.worker.consumer import open_receiver, queues_to_serve
 from potatoq_sa.worker.streams import Streams
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _IN_TRANSIT = 0.3  # a message on its way to a process shows neither there nor in RabbitMQ's count
 
 
 class Burst:
     def __init__(
-        self, app: "Potatoq", queues: Sequence[str], idle: Callable[[], bool], on_done: Callable[[], None]
+        self, app: Potatoq, queues: Sequence[str], idle: Callable[[], bool], on_done: Callable[[], None]
     ) -> None:
         self._app = app
         self._queues = queues

@@ -5,16 +5,13 @@ import logging
 import math
 import random
 from collections.abc import Awaitable, Callable
-from typing import NoReturn, TypeVar, TypeVarTuple
+from typing import NoReturn
 
 import anyio
 from sqlalchemy import Connection
 
 from potatoq_sa.model.exceptions import PotatoqError
 from potatoq_sa.store.database import Database
-
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
 log = logging.getLogger("potatoq_sa")
 
@@ -26,13 +23,13 @@ class Calls:
         self.database = database
         self._threads = anyio.CapacityLimiter(math.inf)
 
-    async def on_thread(self, work: Callable[[*Ts], T], *args: *Ts) -> T:
+    async def on_thread[T, *Ts](self, work: Callable[[*Ts], T], *args: *Ts) -> T:
         return await anyio.to_thread.run_sync(work, *args, abandon_on_cancel=True, limiter=self._threads)
 
-    async def autocommit(self, work: Callable[[Connection, *Ts], T], *args: *Ts) -> T:
+    async def autocommit[T, *Ts](self, work: Callable[[Connection, *Ts], T], *args: *Ts) -> T:
         return await self.on_thread(lambda: self.database.autocommit(work, *args))
 
-    async def transaction(self, work: Callable[[Connection, *Ts], T], *args: *Ts) -> T:
+    async def transaction[T, *Ts](self, work: Callable[[Connection, *Ts], T], *args: *Ts) -> T:
         return await self.on_thread(lambda: self.database.transaction(work, *args))
 
 

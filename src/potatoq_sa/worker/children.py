@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -20,9 +19,7 @@ from potatoq_sa.worker.board import Board
 from potatoq_sa.worker.launch import Launch
 from potatoq_sa.worker.meters import Meter, TimedBoard
 from potatoq_sa.worker.process import Process
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 def run_shared(
@@ -51,7 +48,7 @@ def leave_signals_to_supervisor() -> None:
 
 
 @contextmanager
-def _as_child(launch: Launch) -> Iterator["Potatoq"]:
+def _as_child(launch: Launch) -> Iterator[Potatoq]:
     code = 1
     try:
         leave_signals_to_supervisor()

@@ -6,7 +6,8 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from multiprocessing import forkserver
 
 import click
 
@@ -16,10 +17,10 @@ from potatoq_sa.transports.address import Address
 from potatoq_sa.worker.cpus import available_cpus
 from potatoq_sa.worker.launch import PRELOAD, Launch, collector_paused
 from potatoq_sa.worker.reload import Reloader
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
-    from potatoq_sa.worker.supervisor import Supervisor
+lazy from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.worker.consumer import log_warnings
+lazy from potatoq_sa.worker.health import Health
+lazy from potatoq_sa.worker.supervisor import Supervisor
 
 _LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], case_sensitive=False)
 
@@ -109,25 +110,19 @@ def _run_and_reload(launch: Launch) -> None:
     reloader.restart()
 
 
-def _start(launch: Launch) -> "Supervisor":
+def _start(launch: Launch) -> Supervisor:
     _start_fork_server(launch.app_path)
     with collector_paused():
         app = launch.load()
 
-        from potatoq_sa.worker.supervisor import Supervisor
-
-    processes = app.conf.worker_processes or available_cpus()
-    supervisor = Supervisor(app, launch, processes)
+        processes = app.conf.worker_processes or available_cpus()
+        supervisor = Supervisor(app, launch, processes)
     health_url = None
     if launch.health:
-        from potatoq_sa.worker.health import Health
-
         health = Health(app, supervisor, *launch.health)
         health.start()
         health_url = health.url
     if app.conf.broker:
-        from potatoq_sa.worker.consumer import log_warnings
-
         log_warnings(app)  # before the worker registers, since a missing extra ends it here
     supervisor.keeper.start()
     _show_banner(app, launch, processes, health_url)
@@ -136,14 +131,13 @@ def _start(launch: Launch) -> "Supervisor":
 
 def _start_fork_server(app_path: str) -> None:
     """Before this process loads the app, so that the two imports overlap."""
-    from multiprocessing import forkserver
 
     os.environ[PRELOAD] = app_path
     forkserver.set_forkserver_preload(["potatoq_sa.worker.template"])
     forkserver.ensure_running()
 
 
-def _show_banner(app: "Potatoq", launch: Launch, processes: int, health_url: str | None) -> None:
+def _show_banner(app: Potatoq, launch: Launch, processes: int, health_url: str | None) -> None:
     title = f"potatoq_sa worker for {app.name}"
     rows = {
         "database": app.database.name,

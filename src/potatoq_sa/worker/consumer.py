@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 from sqlalchemy import Connection
@@ -32,9 +32,7 @@ from potatoq_sa.worker.board import Board
 from potatoq_sa.worker.calls import Bell, Calls
 from potatoq_sa.worker.scout import Scout
 from potatoq_sa.worker.streams import Inlet, Streams
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 log = logging.getLogger("potatoq_sa")
 
@@ -52,7 +50,7 @@ class Rowless:
     adopting: bool = False  # so it may have a row, even if no reply said so
 
 
-def open_receiver(app: "Potatoq", transport: transports.Transport) -> transports.Receiver:
+def open_receiver(app: Potatoq, transport: transports.Transport) -> transports.Receiver:
     return transport.receiver(max(app.conf.worker_lost_after, 2.5 * _LINGER))
 
 
@@ -68,7 +66,7 @@ def queues_to_serve(
     return found
 
 
-def log_warnings(app: "Potatoq") -> None:
+def log_warnings(app: Potatoq) -> None:
     """An unreachable broker doesn't stop a worker, which has the table to serve."""
     transport = transports.connect(app.conf.broker, app.name)
     try:
@@ -83,7 +81,7 @@ def log_warnings(app: "Potatoq") -> None:
 class Consumer:
     def __init__(
         self,
-        app: "Potatoq",
+        app: Potatoq,
         worker: int,
         queues: Sequence[str],
         board: Board,

@@ -9,7 +9,7 @@ from pathlib import Path
 def available_cpus(
     cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> int:
-    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    counts = [os.process_cpu_count() or 1]
     own = Path()
     with suppress(OSError):
         own = Path(membership.read_text().rpartition("0::/")[2].strip())

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
-from typing import TYPE_CHECKING
 
 from potatoq_sa.model import record, workflow
 from potatoq_sa.model.failure import Failure
@@ -15,9 +14,7 @@ from potatoq_sa.model.record import Record
 from potatoq_sa.model.workflow import Counts
 from potatoq_sa.worker.attempt import Attempts
 from potatoq_sa.worker.logs import report_deaths
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _MOST_ATTEMPTS = 100  # nothing waits here, so a task that snoozes until some time would spin
 
@@ -25,7 +22,7 @@ _MOST_ATTEMPTS = 100  # nothing waits here, so a task that snoozes until some ti
 class Eager:
     only_stores = False
 
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
 
     def outbox(self) -> None:
@@ -48,7 +45,7 @@ class Eager:
 class _Run:
     """One batch of jobs, with memory standing in for the table in which a workflow's steps wait."""
 
-    def __init__(self, app: "Potatoq") -> None:
+    def __init__(self, app: Potatoq) -> None:
         self._app = app
         self._ready: deque[tuple[NewJob, str | None]] = deque()
         self._waiting: dict[str, NewJob] = {}

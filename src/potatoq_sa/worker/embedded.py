@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -11,14 +10,12 @@ from potatoq_sa.model import values
 from potatoq_sa.worker.board import MODE, Board, Mode
 from potatoq_sa.worker.keeper import Keeper
 from potatoq_sa.worker.process import Process
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 
 @asynccontextmanager
 async def embedded(
-    app: "Potatoq", queues: str | Sequence[str], concurrency: int | None, beat: bool
+    app: Potatoq, queues: str | Sequence[str], concurrency: int | None, beat: bool
 ) -> AsyncIterator[None]:
     app.import_tasks()
     served = values.labels("queues", queues)

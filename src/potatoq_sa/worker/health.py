@@ -7,13 +7,12 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib.util import find_spec
 from socketserver import ThreadingTCPServer
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from potatoq_sa.model.exceptions import ConfigurationError
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
-    from potatoq_sa.worker.supervisor import Supervisor
+lazy from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.worker.metrics import Metrics
+lazy from potatoq_sa.worker.supervisor import Supervisor
 
 _TEXT = "text/plain; version=0.0.4; charset=utf-8"  # the version is that of Prometheus's format
 
@@ -22,7 +21,7 @@ class Health(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, app: "Potatoq", supervisor: "Supervisor", host: str, port: int) -> None:
+    def __init__(self, app: Potatoq, supervisor: Supervisor, host: str, port: int) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -34,8 +33,6 @@ class Health(ThreadingTCPServer):
         self._supervisor = supervisor
         self._metrics = None
         if find_spec("prometheus_client"):
-            from potatoq_sa.worker.metrics import Metrics
-
             self._metrics = Metrics(app, supervisor)
 
     def start(self) -> None:

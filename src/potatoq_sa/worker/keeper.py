@@ -7,7 +7,6 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from potatoq_sa.model.claims import Claimant
 from potatoq_sa.model.exceptions import PotatoqError
@@ -18,9 +17,7 @@ from potatoq_sa.worker.audit import Audit
 from potatoq_sa.worker.beat import Beat
 from potatoq_sa.worker.board import CLAIM_BITS, LEASE, SECOND, Board
 from potatoq_sa.worker.passes import Pass, Passes
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 log = logging.getLogger("potatoq_sa")
 
@@ -28,7 +25,7 @@ _PROCESS_NUMBERS = 2 ** (63 - CLAIM_BITS) - 1
 
 
 class Keeper:
-    def __init__(self, app: "Potatoq", queues: Sequence[str], slots: int, *, beat: bool) -> None:
+    def __init__(self, app: Potatoq, queues: Sequence[str], slots: int, *, beat: bool) -> None:
         name = f"{socket.gethostname()}:{os.getpid()}"
         self.identity = workers.Identity(
             secrets.randbits(52), app.name, name, queues, [*app.tasks.plans()], slots

@@ -4,10 +4,11 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+# Lazy, so that the fork server's imports overlap with these.
+lazy from potatoq_sa.api.app import Potatoq, load_app
+lazy from potatoq_sa.worker import logs
 
 PRELOAD = "_POTATOQ_PRELOAD"
 
@@ -33,10 +34,7 @@ class Launch:
     log_format: str = "text"
     health: tuple[str, int] | None = None  # host and port
 
-    def load(self) -> "Potatoq":
-        # Only now, so that the fork server's imports overlap with these.
-        from potatoq_sa.api.app import load_app
-        from potatoq_sa.worker import logs
+    def load(self) -> Potatoq:
 
         app = load_app(self.app_path)
         app.conf.update(self.settings)

@@ -3,6 +3,7 @@
 import signal
 import sys
 from contextlib import suppress
+lazy import resource
 
 from potatoq_sa.model.settings import Settings
 
@@ -25,7 +26,6 @@ class Lifetime:
 
 
 def _peak_kibibytes() -> int:
-    import resource
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // 1024 if sys.platform == "darwin" else peak

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from potatoq_sa.api.hooks import call_each
 from potatoq_sa.api.request import Request, current_job
@@ -14,9 +13,7 @@ from potatoq_sa.model.failure import Failure
 from potatoq_sa.model.job import Job, Meta
 from potatoq_sa.model.outcomes import Again, Cancelled, Succeeded
 from potatoq_sa.store.settling import Death, Finished
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 log = logging.getLogger("potatoq_sa")
 
@@ -70,7 +67,7 @@ class JsonFormatter(logging.Formatter):
 def _fit_for_json(value: object) -> object:
     try:
         json.dumps(value, default=str, allow_nan=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return repr(value)
     return value
 
@@ -80,7 +77,7 @@ def _job_fields(job: Job) -> dict[str, object]:
     return {"task_name": stream.task, "task_id": job.id, "queue": stream.queue, "retries": job.retries}
 
 
-def configure(app: "Potatoq", level: str, style: str = "text") -> None:
+def configure(app: Potatoq, level: str, style: str = "text") -> None:
     """If the application has set up its own handlers they stay, and JSON only changes their format."""
     handler = logging.StreamHandler()
     handler.setFormatter(TextFormatter(list(app.hooks.carried)))
@@ -93,7 +90,7 @@ def configure(app: "Potatoq", level: str, style: str = "text") -> None:
                 each.setFormatter(JsonFormatter())
 
 
-def report_outcomes(app: "Potatoq", finished: Sequence[Finished]) -> None:
+def report_outcomes(app: Potatoq, finished: Sequence[Finished]) -> None:
     """Successes are logged at DEBUG: a line for each would cost more than the job."""
     for listener in outcome_listeners:
         listener(finished)
@@ -111,12 +108,12 @@ def report_outcomes(app: "Potatoq", finished: Sequence[Finished]) -> None:
             )
 
 
-def report_deaths(app: "Potatoq", deaths: Sequence[Death]) -> None:
+def report_deaths(app: Potatoq, deaths: Sequence[Death]) -> None:
     for job, failure in deaths:
         _log_in_context(app, job, logging.ERROR, f"Is dead.\n{failure.traceback.rstrip()}", failure)
 
 
-def _log_in_context(app: "Potatoq", job: Job, level: int, text: str, death: Failure | None = None) -> None:
+def _log_in_context(app: Potatoq, job: Job, level: int, text: str, death: Failure | None = None) -> None:
     def in_context() -> None:
         app.hooks.restore(Meta.load(job.meta))
         log.log(level, "%s[%s]: %s", job.stream.task, job.id, text, extra=_job_fields(job))

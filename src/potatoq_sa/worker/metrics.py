@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -15,10 +14,8 @@ from prometheus_client.utils import floatToGoString
 from potatoq_sa.model.exceptions import PotatoqError
 from potatoq_sa.model.views import QueueView
 from potatoq_sa.worker.meters import BUCKETS, add_up
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
-    from potatoq_sa.worker.supervisor import Supervisor
+lazy from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.worker.supervisor import Supervisor
 
 log = logging.getLogger("potatoq_sa")
 
@@ -27,7 +24,7 @@ _PATIENCE = 3.0
 
 
 class Metrics(Collector):
-    def __init__(self, app: "Potatoq", supervisor: "Supervisor") -> None:
+    def __init__(self, app: Potatoq, supervisor: Supervisor) -> None:
         self._app = app
         self._supervisor = supervisor
         self._reading = threading.Lock()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic_ns
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -21,9 +20,7 @@ from potatoq_sa.worker.settler import Settler
 from potatoq_sa.worker.slots import Slots
 from potatoq_sa.worker.solos import Solos
 from potatoq_sa.worker.streams import Streams
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _TICK = 0.1
 _TALLY_SECONDS = 5.0
@@ -36,7 +33,7 @@ class Process:
     """With no `solos` it is embedded in another program, and must not end that program's process."""
 
     def __init__(
-        self, app: "Potatoq", worker: int, queues: Sequence[str], board: Board, solos: Solos | None
+        self, app: Potatoq, worker: int, queues: Sequence[str], board: Board, solos: Solos | None
     ) -> None:
         conf, plans = app.conf, app.tasks.plans()
         interval = conf.worker_poll_interval or app.database.dialect.poll_interval

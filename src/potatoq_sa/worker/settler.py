@@ -3,7 +3,6 @@
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
@@ -15,11 +14,7 @@ from potatoq_sa.worker import logs
 from potatoq_sa.worker.calls import Bell, Calls
 from potatoq_sa.worker.consumer import Consumer
 from potatoq_sa.worker.slots import Slots
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
-
-T = TypeVar("T")
+lazy from potatoq_sa.api.app import Potatoq
 
 _BUSY_TICK = 0.01
 _PROGRESS_SECONDS = 0.2
@@ -29,7 +24,7 @@ _MAX_RESULT_BYTES = 32 * 2**20
 class Settler:
     def __init__(
         self,
-        app: "Potatoq",
+        app: Potatoq,
         calls: Calls,
         slots: Slots,
         consumer: Consumer | None,
@@ -111,6 +106,6 @@ class Settler:
             await self._calls.transaction(reporting.add_tallies, self._app.name, process, tallies)
 
 
-def _take(line: "deque[T]") -> list[T]:
+def _take[T](line: deque[T]) -> list[T]:
     """Threads may be adding to it."""
     return [line.popleft() for _ in range(len(line))]

@@ -171,7 +171,7 @@ class Slots:
             if not rest.cancelled():
                 self._waking = False
 
-    async def _work(self, slot: int, task: "asyncio.Task[None]", job: Job | None) -> None:
+    async def _work(self, slot: int, task: asyncio.Task[None], job: Job | None) -> None:
         stream = None
         while job and not self._closing:
             if job.stream is not stream:
@@ -192,7 +192,7 @@ class Slots:
                 await self._absorb_cancellation(slot, task)
             job = self._next()
 
-    async def _absorb_cancellation(self, slot: int, task: "asyncio.Task[None]") -> None:
+    async def _absorb_cancellation(self, slot: int, task: asyncio.Task[None]) -> None:
         """The job's cancellation must not fall on the slot's next job."""
         with suppress(asyncio.CancelledError):
             await asyncio.sleep(0)

@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import anyio
 
@@ -24,9 +24,7 @@ from potatoq_sa.model.record import Progress
 from potatoq_sa.worker.attempt import Attempts
 from potatoq_sa.worker.board import Board
 from potatoq_sa.worker.lifetime import Lifetime, describe_exit
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 _IDLE_SECONDS = 60.0
 _PROGRESS_SECONDS = 0.2
@@ -36,7 +34,7 @@ NO_EXIT = 1000
 class Solo:
     """The worker process's end."""
 
-    def __init__(self, app: "Potatoq", board: Board, line: Connection) -> None:
+    def __init__(self, app: Potatoq, board: Board, line: Connection) -> None:
         self._app = app
         self._board = board
         self.line = line
@@ -53,7 +51,7 @@ class Solo:
             self.line.send(job)
             while isinstance(reply := await self.receive(), Progress):
                 self._app.progress[reply.seq] = reply
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.line.close()
             with anyio.move_on_after(0.5):
                 while self._board.solo_exits[self.slot] == NO_EXIT:
@@ -67,7 +65,7 @@ class Solo:
 
 
 class Solos:
-    def __init__(self, app: "Potatoq", board: Board, supervisor: Connection) -> None:
+    def __init__(self, app: Potatoq, board: Board, supervisor: Connection) -> None:
         self._app = app
         self._board = board
         self._supervisor = supervisor
@@ -106,7 +104,7 @@ class Solos:
         solo = Solo(self._app, self._board, Connection(ours.detach()))
         try:
             solo.pid = await solo.receive()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             solo.line.close()
             await anyio.sleep(1)
             return None
@@ -117,7 +115,7 @@ class Solos:
             self._idle.pop(0).line.close()
 
 
-def serve(app: "Potatoq", line: Connection) -> None:
+def serve(app: Potatoq, line: Connection) -> None:
     """The solo process's end: run what arrives, until the line closes."""
     attempts = {name: Attempts(plan) for name, plan in app.tasks.plans().items()}
     lifetime = Lifetime(app.conf)

@@ -3,13 +3,11 @@
 import types
 from collections.abc import Coroutine, Generator
 from contextvars import Context
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @types.coroutine
-def in_fresh_context(coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+def in_fresh_context[T](coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
     run = Context().run
     try:
         awaited = run(coroutine.send, None)

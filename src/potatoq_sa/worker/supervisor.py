@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import recv_handle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from potatoq_sa.model.outcomes import Stop
 from potatoq_sa.worker import children, logs
@@ -22,9 +22,7 @@ from potatoq_sa.worker.launch import Launch
 from potatoq_sa.worker.lifetime import describe_exit
 from potatoq_sa.worker.meters import Meter
 from potatoq_sa.worker.passes import Pass, Passes
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 log = logging.getLogger("potatoq_sa")
 
@@ -45,7 +43,7 @@ class Child:
 
 
 class Supervisor:
-    def __init__(self, app: "Potatoq", launch: Launch, processes: int) -> None:
+    def __init__(self, app: Potatoq, launch: Launch, processes: int) -> None:
         self._app = app
         self._launch = launch
         self._processes = processes
@@ -181,7 +179,7 @@ class Supervisor:
     def _start_solo(self, child: Child) -> None:
         try:
             line = Connection(recv_handle(child.requests))
-        except (EOFError, OSError, RuntimeError):
+        except EOFError, OSError, RuntimeError:
             return child.requests.close()
         with line:
             if solo := self._spawn(children.run_solo, line):

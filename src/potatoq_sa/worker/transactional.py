@@ -5,11 +5,13 @@ import random
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
+lazy from sqlalchemy.ext.asyncio import AsyncSession
+lazy from sqlalchemy.orm import Session
 
 from potatoq_sa import enqueue
 from potatoq_sa.enqueue.internals import is_autocommit
@@ -19,9 +21,7 @@ from potatoq_sa.model.outcomes import Outcome, Succeeded
 from potatoq_sa.store import settling
 from potatoq_sa.store.database import Database
 from potatoq_sa.store.errors import is_refusal_to_write
-
-if TYPE_CHECKING:
-    from potatoq_sa.api.app import Potatoq
+lazy from potatoq_sa.api.app import Potatoq
 
 log = logging.getLogger("potatoq_sa")
 
@@ -29,7 +29,7 @@ log = logging.getLogger("potatoq_sa")
 class Work:
     """One attempt's transaction. In eager mode the job has no row, and so no completion to write."""
 
-    def __init__(self, app: "Potatoq", job: Job, *, asynchronous: bool) -> None:
+    def __init__(self, app: Potatoq, job: Job, *, asynchronous: bool) -> None:
         self._job = job
         self._database = app.database if job.claim else None
         session: Any = enqueue.open_session(asynchronous=asynchronous)
@@ -112,7 +112,7 @@ class Work:
 
 
 @contextmanager
-def begin(app: "Potatoq", job: Job) -> Iterator[Work]:
+def begin(app: Potatoq, job: Job) -> Iterator[Work]:
     work = Work(app, job, asynchronous=False)
     try:
         with work.excusing_the_database(), enqueue.in_its_scopes(work.session):
@@ -123,7 +123,7 @@ def begin(app: "Potatoq", job: Job) -> Iterator[Work]:
 
 
 @asynccontextmanager
-async def abegin(app: "Potatoq", job: Job) -> AsyncIterator[Work]:
+async def abegin(app: Potatoq, job: Job) -> AsyncIterator[Work]:
     work = Work(app, job, asynchronous=True)
     try:
         with work.excusing_the_database(), enqueue.in_its_scopes(work.session):
@@ -135,8 +135,6 @@ async def abegin(app: "Potatoq", job: Job) -> AsyncIterator[Work]:
 
 def _unbound_session(database: Database, asynchronous: bool) -> Any:
     """For a program that has bound no session of this kind."""
-    from sqlalchemy.ext.asyncio import AsyncSession
-    from sqlalchemy.orm import Session
 
     session = (AsyncSession if asynchronous else Session)(_engine(database, asynchronous))
     enqueue.watch(session)

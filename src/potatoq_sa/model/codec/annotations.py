@@ -2,19 +2,15 @@
 
 import inspect
 import sys
+from annotationlib import Format, get_annotations
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
-if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    signature_of = partial(inspect.signature, annotation_format=Format.FORWARDREF)
-    _own_annotations = partial(inspect.get_annotations, format=Format.FORWARDREF)
-else:
-    signature_of = inspect.signature
-    _own_annotations = inspect.get_annotations
+signature_of = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+outline_of = partial(inspect.signature, annotation_format=Format.STRING)
+"""It evaluates no annotation, so declaring a task sets off none of its module's lazy imports."""
 
 
 def resolve(annotation: object, namespace: dict[str, Any]) -> Any:
@@ -37,7 +33,7 @@ def field_annotations(cls: type) -> dict[str, Any]:
     return {
         name: resolve(annotation, _class_names(owner))
         for owner in reversed(cls.__mro__)
-        for name, annotation in _own_annotations(owner).items()
+        for name, annotation in get_annotations(owner, format=Format.FORWARDREF).items()
     }
 
 

@@ -8,7 +8,7 @@ class Refusal(Exception):
 
     path = ""
 
-    def inside(self, step: str) -> "Refusal":
+    def inside(self, step: str) -> Refusal:
         self.path = step + self.path
         return self
 

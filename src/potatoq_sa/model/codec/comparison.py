@@ -1,6 +1,6 @@
 """Compare a value with what a worker would get. `==` alone takes True for 1 and a StrEnum for its text."""
 
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -36,7 +36,7 @@ def require_same(sent: Any, arrived: Any) -> None:
 @lru_cache(maxsize=1024)
 def _comparer(kind: Any) -> Callable[[Any, Any], bool]:
     """Where one part of the value differs, the comparer raises, to say which."""
-    if kind is dict:
+    if kind in (dict, frozendict):
         return _same_dict
     if kind in (list, tuple):
         return _same_sequence
@@ -49,7 +49,7 @@ def _comparer(kind: Any) -> Callable[[Any, Any], bool]:
     return partial(_same_model, frozenset(kind.model_fields)) if is_model(kind) else eq
 
 
-def _same_dict(sent: dict[Any, Any], arrived: dict[Any, Any]) -> bool:
+def _same_dict(sent: Mapping[Any, Any], arrived: Mapping[Any, Any]) -> bool:
     if len(sent) != len(arrived):
         return False
     keys = list(sent)

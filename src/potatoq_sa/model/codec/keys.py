@@ -28,7 +28,7 @@ def canonical(value: Any) -> str:
         return f"[{','.join(map(canonical, value))}]"
     if isinstance(value, set | frozenset):
         return f"[{','.join(sorted(map(canonical, value)))}]"
-    if isinstance(value, dict):
+    if isinstance(value, dict | frozendict):
         return _object(value.items())
     kind: Any = type(value)
     if is_model(kind):

@@ -6,7 +6,7 @@ from inspect import Parameter, Signature
 from types import NoneType
 from typing import Any, NamedTuple
 
-from potatoq_sa.model.codec.annotations import namespace_of, resolve, signature_of
+from potatoq_sa.model.codec.annotations import namespace_of, outline_of, resolve, signature_of
 from potatoq_sa.model.codec.bounds import Refusal
 from potatoq_sa.model.codec.readers import ANYTHING, Reader, either, reader_for
 
@@ -26,7 +26,7 @@ class Slot(NamedTuple):
 class Parameters:
     def __init__(self, function: Callable[..., Any] | None, skip: int) -> None:
         self._function = function
-        self._signature = _UNKNOWN if function is None else signature_of(function)
+        self._signature = _UNKNOWN if function is None else outline_of(function)
         declared = list(self._signature.parameters.values())
         self._positional = [parameter.name for parameter in declared if parameter.kind in _POSITIONAL]
         self._skip = skip
@@ -36,8 +36,12 @@ class Parameters:
         self.slots = lru_cache(maxsize=256)(self._slots)
 
     @cached_property
+    def _annotated(self) -> Signature:
+        return _UNKNOWN if self._function is None else signature_of(self._function)
+
+    @cached_property
     def result(self) -> Reader:
-        return self._reader(self._signature.return_annotation)
+        return self._reader(self._annotated.return_annotation)
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Every argument of a call that fits, with defaults applied."""
@@ -65,7 +69,7 @@ class Parameters:
     def _readers(self) -> dict[str, Reader]:
         readers = {}
         for name, parameter in self._own.items():
-            reader = self._reader(parameter.annotation)
+            reader = self._reader(self._annotated.parameters[name].annotation)
             implicitly_optional = parameter.default is None and NoneType not in reader.passes
             readers[name] = either([reader, reader_for(NoneType)]) if implicitly_optional else reader
         return readers

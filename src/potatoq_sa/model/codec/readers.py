@@ -31,7 +31,7 @@ class Reader(NamedTuple):
             return value
         try:
             built = self.build(value)
-        except (Refusal, RecursionError):
+        except Refusal, RecursionError:
             raise
         except Exception as error:  # a constructor or validator said no
             reason = validation_summary(error) or f"{error!s:.200}"
@@ -68,8 +68,14 @@ _COLLECTIONS: dict[Any, tuple[type, ...]] = {
     abc.MutableSet: (set,),
     abc.Set: (set, frozenset),
     abc.Sequence: (list, tuple, str, bytes),
-    abc.Collection: (*_ARRAYS, dict, str, bytes),
-    abc.Iterable: (*_ARRAYS, dict, str, bytes),
+    abc.Collection: (*_ARRAYS, dict, frozendict, str, bytes),
+    abc.Iterable: (*_ARRAYS, dict, frozendict, str, bytes),
+}
+_MAPPINGS: dict[Any, tuple[type, ...]] = {
+    dict: (dict,),
+    frozendict: (frozendict,),
+    abc.MutableMapping: (dict,),
+    abc.Mapping: (dict, frozendict),
 }
 
 
@@ -91,8 +97,8 @@ def reader_for(hint: Any) -> Reader:
         return _fixed_tuple([reader_for(argument) for argument in arguments])
     if origin in _COLLECTIONS:
         return _collection(origin, reader_for(arguments[0]) if arguments else ANYTHING)
-    if origin in (dict, abc.Mapping, abc.MutableMapping):
-        return _mapping(*map(reader_for, arguments if len(arguments) == 2 else (Any, Any)))
+    if origin in _MAPPINGS:
+        return _mapping(_MAPPINGS[origin], *map(reader_for, arguments if len(arguments) == 2 else (Any, Any)))
     return _instance(origin, arguments)
 
 
@@ -140,7 +146,7 @@ def _alias(alias: Any, arguments: tuple[Any, ...]) -> Reader:
     def target() -> Reader:
         try:
             hint = resolve(alias.__value__, vars(sys.modules[alias.__module__]))
-        except (NameError, KeyError):
+        except NameError, KeyError:
             return ANYTHING
         return reader_for(_specialised(hint, dict(zip(alias.__type_params__, arguments, strict=False))))
 
@@ -191,25 +197,26 @@ def _fixed_tuple(items: list[Reader]) -> Reader:
     return Reader(f"tuple[{', '.join(item.label for item in items)}]", build)
 
 
-def _mapping(key: Reader, item: Reader) -> Reader:
+def _mapping(kinds: tuple[type, ...], key: Reader, item: Reader) -> Reader:
     def read_key(name: Any) -> Any:
         try:
             return key.read(name)
         except Refusal as refusal:
             try:  # plain JSON can only write the key 7 as "7"
                 return key.read(msgspec.json.decode(name))
-            except (Refusal, TypeError, msgspec.DecodeError):
+            except Refusal, TypeError, msgspec.DecodeError:
                 raise Refusal(f"has a key that {refusal}") from refusal
 
     def build(value: Any) -> Any:
-        if type(value) is not dict:
+        if type(value) not in (dict, frozendict):
             return NotImplemented
+        wanted = type(value) if type(value) in kinds else kinds[0]
         keys_pass = key is ANYTHING or key.passes.issuperset(map(type, value))
         if keys_pass and (item is ANYTHING or item.passes.issuperset(map(type, value.values()))):
-            return value
-        return dict(zip(map(read_key, value), _read_each(repeat(item), value.values(), value), strict=True))
+            return value if type(value) is wanted else wanted(value)
+        return wanted(zip(map(read_key, value), _read_each(repeat(item), value.values(), value), strict=True))
 
-    return Reader(f"dict[{key.label}, {item.label}]", build)
+    return Reader(f"{kinds[0].__name__}[{key.label}, {item.label}]", build)
 
 
 def _read_each(readers: Iterable[Reader], values: Iterable[Any], places: Iterable[Any]) -> list[Any]:

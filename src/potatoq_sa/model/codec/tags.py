@@ -70,4 +70,5 @@ _READ: dict[str, Callable[[Any], object]] = {
     "set": set,
     "frozenset": frozenset,
     "dict": dict,
+    "frozendict": frozendict,
 }

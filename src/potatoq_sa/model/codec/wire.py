@@ -1,5 +1,6 @@
 """Turn a value into a tree that JSON holds exactly. Annotations play no part here."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
 from itertools import chain
@@ -17,7 +18,7 @@ from potatoq_sa.model.codec.tags import QUOTED_TAG, TAG, WRITE, tagged
 # Python refuses to read or write an int of more than 4,300 decimal digits.
 MAX_DIGITS = 4000
 _MAX_INT_BITS = 3 * MAX_DIGITS
-_BUILTINS = (dict, list, tuple, set, frozenset, str, *WRITE)
+_BUILTINS = (dict, frozendict, list, tuple, set, frozenset, str, *WRITE)
 
 to_json = msgspec.json.Encoder().encode
 
@@ -89,17 +90,16 @@ class Writer:
             # A record is read back as a dict, which no set can hold: the annotation makes that set.
             as_list = kind is list or (kind is not tuple and any(map(_is_record, items)))
             return items if as_list else tagged(kind, items)
-        if kind is dict:
+        if kind is dict or kind is frozendict:
             return self._write_dict(value, self._descend(depth))
         return self._write_object(value, depth)
 
-    def _write_dict(self, value: dict[Any, Any], depth: int) -> object:
-        if TAG not in value and set(map(type, value)) <= {str}:
+    def _write_dict(self, value: Mapping[Any, Any], depth: int) -> object:
+        if type(value) is dict and TAG not in value and set(map(type, value)) <= {str}:
             self._spend(sum(map(len, value)))
             return {key: self.write(item, depth) for key, item in value.items()}
-        return tagged(
-            dict, [[self.write(key, depth), self.write(item, depth)] for key, item in value.items()]
-        )
+        pairs = [[self.write(key, depth), self.write(item, depth)] for key, item in value.items()]
+        return tagged(type(value), pairs)
 
     def _write_object(self, value: Any, depth: int) -> object:
         """Write only the content: a payload never names a class, so an annotation must."""

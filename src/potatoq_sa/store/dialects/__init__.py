@@ -7,6 +7,9 @@ from sqlalchemy import URL, Connection
 
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.store.dialects.portable import Dialect
+lazy from potatoq_sa.store.dialects.mysql import MySQL
+lazy from potatoq_sa.store.dialects.postgresql import PostgreSQL
+lazy from potatoq_sa.store.dialects.sqlite import SQLite
 
 OPTION = "potatoq_dialect"
 
@@ -22,16 +25,10 @@ def dialect_of(connection: Connection) -> Dialect:
 def dialect_for(url: URL, schema: str | None) -> Dialect:
     match url.get_backend_name():
         case "postgresql":
-            from potatoq_sa.store.dialects.postgresql import PostgreSQL
-
             return PostgreSQL(schema)
         case "sqlite":
-            from potatoq_sa.store.dialects.sqlite import SQLite
-
             return SQLite(schema)
         case "mysql" | "mariadb":
-            from potatoq_sa.store.dialects.mysql import MySQL
-
             return MySQL(schema or url.database or None)
         case other:
             raise ConfigurationError(

@@ -19,6 +19,7 @@ from sqlalchemy import (
     update,
 )
 from sqlalchemy.exc import DBAPIError
+lazy from sqlalchemy.ext.asyncio import create_async_engine
 
 from potatoq_sa.model.claims import MAX_CLAIM_BYTES, Claimant, Delivery, Head, Order, Position, Receipt
 from potatoq_sa.model.job import Ending, Job, NewJob, State, Stream
@@ -113,7 +114,6 @@ class Dialect(ABC):
 
     def application_engine(self, url: URL, *, asynchronous: bool) -> Any:
         """An ordinary engine, for transactional tasks in a program that has bound none."""
-        from sqlalchemy.ext.asyncio import create_async_engine
 
         create = create_async_engine if asynchronous else create_engine
         # No overflow, which would connect anew for most jobs.

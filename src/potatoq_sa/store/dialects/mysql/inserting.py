@@ -4,15 +4,12 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from potatoq_sa.model.exceptions import ConfigurationError
 from potatoq_sa.model.job import NewJob, Stream
 from potatoq_sa.store.rows import KEY_NAMES, key_values
-
-T = TypeVar("T")
 
 _PACKET = "potatoq_packet"
 _HEADROOM = 1024  # for a statement's fixed text
@@ -34,7 +31,7 @@ def statements(
     ]
 
 
-def in_packets(connection: Connection, sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def in_packets[T](connection: Connection, sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
     limit = _packet_size(connection)
     packet: list[T] = []
     used = _HEADROOM
