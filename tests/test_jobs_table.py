@@ -1,7 +1,9 @@
 """Claims stay cheap and exact whatever the table holds. Cost is counted in pages and statements, not time."""
 
 import asyncio
+import json
 import sqlite3
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import ContextVar
@@ -157,6 +159,20 @@ def test_statistics_from_an_empty_queue_are_dropped_and_the_applications_are_kep
         task.delay_many([()] * 5000)
         assert theirs.execute("SELECT DISTINCT tbl FROM sqlite_stat1").fetchall() == [("orders",)]
     assert rows_read(app, drain(app, task, 1)) < 200
+
+
+@pytest.mark.backends("postgres", "sqlite", "mariadb", "mysql")
+def test_a_keyed_claim_takes_each_keys_oldest_jobs_in_few_statements(app):
+    task = app.task(lambda key, n: None, name="limited", concurrency=Limit(2, per="key"))
+    task.delay_many([(key, 0) for key in range(300)], countdown=3600)
+    task.delay_many([(key, n) for n in range(1, 4) for key in range(200)])
+    task.delay_many([(7, 9)] * 1000)
+    with statements(app) as sent:
+        plan = task.plan
+        turn = app.database.transaction(keyed.claim, Claimant(1, 1), plan.stream, plan.limits, 350, "")
+    taken = [tuple(json.loads(job.payload)["args"]) for job in turn.jobs]
+    assert Counter(n for _, n in taken) == {1: 200, 2: 150}
+    assert len(sent) < 25
 
 
 @postgres_only

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Engine,
     Float,
     bindparam,
+    case,
     create_engine,
     delete,
     func,
@@ -33,7 +34,7 @@ from potatoq_sa.store.rows import (
     job_from,
     stream_values,
 )
-from potatoq_sa.store.tables import history, jobs
+from potatoq_sa.store.tables import history, in_state, jobs
 
 UNBEGUN = "potatoq_unbegun"
 """Set in `Connection.info` while one of our own connections is outside a transaction."""
@@ -62,19 +63,14 @@ _NEXT = (
     .limit(bindparam("size"))
     .with_for_update(skip_locked=True)
 )
-_NEXT_LANE = (
+_SOME_LANES = (
     select(jobs.c.lane)
     .where(*READY_IN_STREAM, jobs.c.lane > bindparam("after"), jobs.c.run_at <= now())
     .order_by(jobs.c.lane)
-    .limit(1)
+    .limit(200)
+    .subquery()
 )
-_LANE_FRONT = (
-    select(*JOB_COLUMNS)
-    .where(*READY_IN_STREAM, jobs.c.lane == bindparam("lane"), jobs.c.run_at <= now())
-    .order_by(jobs.c.run_at, jobs.c.seq)
-    .limit(bindparam("size"))
-    .with_for_update(skip_locked=True)
-)
+_NEXT_LANES = select(_SOME_LANES.c.lane).distinct().order_by(_SOME_LANES.c.lane)
 
 
 class Listener(Protocol):
@@ -102,6 +98,8 @@ class Dialect(ABC):
         self._take = update(jobs).where(self._these).values(state=State.RUNNING.value, started_at=now())
         self._delete = delete(jobs).where(self._these)
         self._claims = select(jobs.c.seq, jobs.c.claim).where(self._these).with_for_update()
+        due = case((in_state(State.READY) & (jobs.c.run_at <= now()), 1), else_=0).label("due")
+        self._rows = select(*JOB_COLUMNS, due).where(self._these).with_for_update(skip_locked=True)
         copies = select(now(), bindparam("ending", type_=history.c.state.type), *jobs.c[COPIED_TO_HISTORY])
         names = ["finished_at", "state", *COPIED_TO_HISTORY]
         self._copy_to_history = insert(history).from_select(names, copies.where(self._these))
@@ -241,21 +239,21 @@ class Dialect(ABC):
             job.claim = claimant.claim
 
     def lanes(self, connection: Connection, stream: Stream, after: str, limit: int) -> list[str]:
-        """The next lanes that have a due job, by one index probe each."""
+        """The next lanes that have a due job. A probe covers many short ones, or skips a long one."""
         found: list[str] = []
-        values = stream_values(stream)
-        while len(found) < limit and (lane := connection.scalar(_NEXT_LANE, {**values, "after": after})):
-            found.append(after := lane)
-        return found
+        values = {**stream_values(stream), "after": after}
+        while len(found) < limit and (more := connection.scalars(_NEXT_LANES, values).all()):
+            found += more
+            values["after"] = more[-1]
+        return found[:limit]
 
+    @abstractmethod
     def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row]:
         """Lock the first due jobs of each lane, and return their `JOB_COLUMNS`."""
-        values = stream_values(stream)
-        return [
-            row
-            for lane, size in sizes.items()
-            for row in connection.execute(_LANE_FRONT, {**values, "lane": lane, "size": size})
-        ]
+
+    def _lock_due(self, connection: Connection, seqs: Collection[int]) -> list[Row]:
+        rows = connection.execute(self._rows, {"seqs": self.listed(seqs)}) if seqs else ()
+        return [row for row in rows if row.due]
 
     def remove(
         self,

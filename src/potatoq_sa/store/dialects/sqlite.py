@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, cast
 
@@ -24,9 +24,10 @@ from sqlalchemy.exc import DBAPIError
 
 from potatoq_sa.model.claims import Head, Position
 from potatoq_sa.model.exceptions import ConfigurationError
+from potatoq_sa.model.job import Stream
 from potatoq_sa.store.clock import EPOCH, MICROSECOND, SQLITE_NOW
 from potatoq_sa.store.dialects.portable import Dialect
-from potatoq_sa.store.rows import stream_from
+from potatoq_sa.store.rows import Row, stream_from, stream_values
 
 _BUSY_MILLISECONDS = 30_000
 _OUR_STATISTICS = "FROM sqlite_stat1 WHERE tbl GLOB 'potatoq_*'"
@@ -46,6 +47,13 @@ WITH RECURSIVE heads(place, seq) AS (
     ORDER BY place)
 SELECT app, queue, task, route, priority, run_at, seq, run_at - {SQLITE_NOW} AS wait
 FROM heads CROSS JOIN potatoq_jobs USING (seq)
+"""
+
+_LANE_FRONTS = f"""
+SELECT front.seq FROM json_each(:lanes) AS lanes CROSS JOIN potatoq_jobs AS front WHERE front.seq IN (
+    SELECT seq FROM potatoq_jobs INDEXED BY potatoq_jobs_lanes WHERE state = 'ready' AND app = :app
+    AND queue = :queue AND task = :task AND route = :route AND priority = :priority AND lane = +lanes.value
+    AND run_at <= {SQLITE_NOW} ORDER BY run_at, seq LIMIT :size)
 """
 
 
@@ -122,6 +130,14 @@ class SQLite(Dialect):
             Head(stream_from(row), Position(EPOCH + row.run_at * MICROSECOND, row.seq), row.wait / 1e6)
             for row in rows
         ]
+
+    def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row]:
+        seqs: list[int] = []
+        for size in set(sizes.values()):  # a LIMIT can't differ from row to row
+            lanes = self.listed([lane for lane in sizes if sizes[lane] == size])
+            values = {**stream_values(stream), "lanes": lanes, "size": size}
+            seqs += connection.exec_driver_sql(_LANE_FRONTS, values).scalars()
+        return self._lock_due(connection, seqs)
 
 
 @contextmanager

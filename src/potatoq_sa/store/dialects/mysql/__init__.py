@@ -17,6 +17,7 @@ from potatoq_sa.store.dialects.mysql import claiming, connecting, inserting, lis
 from potatoq_sa.store.dialects.mysql.hints import IN_LIST, UNCOVERED
 from potatoq_sa.store.dialects.portable import COPIED_TO_HISTORY, Dialect
 from potatoq_sa.store.mysql_errors import Code, code_of
+from potatoq_sa.store.rows import Row
 from potatoq_sa.store.tables import jobs, locks
 
 _LOCK_SLOTS = 2**20  # bounds the table; two names that share a slot merely take turns
@@ -125,6 +126,9 @@ class MySQL(Dialect):
 
     def _lock_next(self, connection: Connection, order: Order, room: int) -> tuple[list[Job], Position, int]:
         return claiming.lock_next(connection, self._jobs, order, room)
+
+    def lane_fronts(self, connection: Connection, stream: Stream, sizes: Mapping[str, int]) -> list[Row]:
+        return self._lock_due(connection, claiming.lane_fronts(connection, self._jobs, stream, sizes))
 
     def _lock_claims(self, connection: Connection, seqs: Collection[int]) -> Iterable[Sequence[Any]]:
         found = connection.scalar(self._claims_as_json, {"seqs": self.listed(seqs)})

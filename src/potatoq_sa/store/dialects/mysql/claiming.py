@@ -1,5 +1,7 @@
 """Locking a stream's next jobs. Each comes as one JSON value, since PyMySQL spends long on every column."""
 
+from collections.abc import Mapping
+from itertools import batched
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +25,12 @@ AND priority = %(priority)s AND (run_at > %(run_at)s OR run_at = %(run_at)s AND 
 AND run_at <= UTC_TIMESTAMP(6)
 ORDER BY run_at, seq LIMIT %(size)s FOR UPDATE SKIP LOCKED
 """
+
+_LANE_FRONT = """(
+SELECT seq FROM {jobs} FORCE INDEX (potatoq_jobs_lanes) WHERE state = 'ready' AND app = %s AND queue = %s
+AND task = %s AND route = %s AND priority = %s AND lane = %s AND run_at <= UTC_TIMESTAMP(6)
+ORDER BY run_at, seq LIMIT %s)"""
+_LANES_AT_ONCE = 50
 
 
 class _Row(msgspec.Struct, array_like=True, gc=False):
@@ -49,6 +57,16 @@ class Locked(NamedTuple):
 
 
 _decode = msgspec.json.Decoder(list[_Row]).decode
+
+
+def lane_fronts(connection: Connection, table: str, stream: Stream, sizes: Mapping[str, int]) -> list[int]:
+    """The `seq` of the first due jobs of each lane. It locks nothing."""
+    seqs: list[int] = []
+    probe, shared = _LANE_FRONT.format(jobs=table), stream_values(stream).values()
+    for lanes in batched(sizes.items(), _LANES_AT_ONCE, strict=False):
+        values = tuple(value for lane in lanes for value in (*shared, *lane))
+        seqs += connection.exec_driver_sql(" UNION ALL ".join([probe] * len(lanes)), values).scalars()
+    return seqs
 
 
 def lock_next(connection: Connection, table: str, order: Order, room: int) -> Locked:
