@@ -1,9 +1,5 @@
 """The `alembic.plugins` entry point. It runs in the middle of `import alembic`, so it imports on use."""
 
-import sys
-from collections.abc import Iterator
-from types import ModuleType
-
 lazy from alembic.autogenerate.api import AutogenContext
 lazy from alembic.operations.ops import UpgradeOps
 lazy from alembic.runtime.plugins import Plugin
@@ -29,13 +25,3 @@ def _after_comparing(context: AutogenContext, upgrade_ops: UpgradeOps) -> Priori
     autogenerate.leave_our_tables_alone(context, upgrade_ops)
     autogenerate.propose_steps(context, upgrade_ops)
     return PriorityDispatchResult.CONTINUE
-
-
-class _IterableModule(ModuleType):
-    """Some Alembic releases iterate over an entry point, and the others want a module. This suits both."""
-
-    def __iter__(self) -> Iterator[ModuleType]:
-        yield self
-
-
-sys.modules[__name__].__class__ = _IterableModule

@@ -96,7 +96,7 @@ class Assembly:
         if not (isinstance(args, tuple | list | None) and isinstance(kwargs, Mapping | None)):
             raise EncodeError("args must be a tuple or a list, and kwargs a dict.")
         first = next(whole.signatures(), None)
-        assembly = cls(first.plan.app if first else _current_app())
+        assembly = cls(first.plan.app if first else current_app())
         lone = first if first is whole and not (whole.links or whole.errbacks) else None
         if not whole.options.get("enqueue_on_commit", not lone or lone.plan.options.enqueue_on_commit):
             assembly._hold = Hold.NEVER
@@ -271,8 +271,3 @@ def _untimed(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _merged(outer: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     return {**(_untimed(outer) if own.keys() & _FOR_FIRST_STEPS else outer), **own}
-
-
-def _current_app() -> Potatoq:
-
-    return current_app()

@@ -96,9 +96,11 @@ class Brokered:
         except OperationalError as error:
             if not self._outbox:
                 raise
-            if not self._resting_until:
+            until = time.monotonic() + _REST
+            # Before logging, which lets in the other threads that have failed with this one.
+            was_down, self._resting_until = self._resting_until, until
+            if not was_down:
                 log.warning("Jobs go to the table until the broker is back. %s", error)
-            self._resting_until = time.monotonic() + _REST
             return False
         self._resting_until = 0.0
         return True

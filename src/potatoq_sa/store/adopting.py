@@ -17,7 +17,7 @@ from potatoq_sa.store.dialects import built_once, dialect_of
 from potatoq_sa.store.dialects.portable import Dialect
 from potatoq_sa.store.rows import stream_values
 from potatoq_sa.store.tables import history, jobs
-lazy from potatoq_sa.store.dialects.postgresql import adopting
+lazy from potatoq_sa.store.dialects.postgresql import adopting as postgresql
 
 _INSERT_RUNNING = insert(jobs).values(state=State.RUNNING.value, started_at=now())
 _UNSEEN_TASK = "potatoq.unseen"
@@ -53,7 +53,7 @@ def insert_claimed(connection: Connection, claimant: Claimant, new: Sequence[Job
     if not new:
         return []
     if connection.dialect.name == "postgresql":
-        seqs = adopting.insert_claimed(connection, claimant, new)
+        seqs = postgresql.insert_claimed(connection, claimant, new)
     else:
         seqs = _insert_claimed(connection, claimant, new)
     for job in new:

@@ -10,8 +10,8 @@ from typing import Any
 from sqlalchemy import Connection, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-lazy from sqlalchemy.ext.asyncio import AsyncSession
-lazy from sqlalchemy.orm import Session
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import Session
 
 from potatoq_sa import enqueue
 from potatoq_sa.enqueue.internals import is_autocommit
