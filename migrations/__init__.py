@@ -20,7 +20,6 @@ INCLUDED = "potatoq_sa.schema"
 
 def migrate(database: Database) -> None:
     """Create the tables, or bring them up to date. Any number of processes may call this at once."""
-
     database.transaction(upgrade_to_latest, database.schema, check_schema=False)
 
 
@@ -40,11 +39,9 @@ def include[Target: MetaData | Sequence[MetaData]](
 
 def upgrade(op: Operations | ModuleType, *, from_: int, to: int, schema: str | None = None) -> None:
     """In a revision: apply the steps after `from_`, up to `to`. Those already applied are skipped."""
-
     Migration(op.get_context(), schema).upgrade(from_, to)
 
 
 def downgrade(op: Operations | ModuleType, *, from_: int, to: int, schema: str | None = None) -> None:
     """In a revision: undo the steps after `to`. Refuses to drop the tables while they hold jobs."""
-
     Migration(op.get_context(), schema).downgrade(from_, to)

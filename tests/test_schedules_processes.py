@@ -48,6 +48,8 @@ def survive_chaos(project, start_scheduler):
         time.sleep(chance.uniform(0.2, 1.2))
         for each in frozen:
             each.signal(signal.SIGCONT)
+        # If a frozen one held the lock, the next round would otherwise strike this same tick.
+        wait_until(lambda struck=next_tick: app.schedules.list()[0].next_tick.timestamp() > struck)
     end = time.time()
     wait_until(lambda: ticks(app)[-1].timestamp() > end - 1)
     for each in schedulers:

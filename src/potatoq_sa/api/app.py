@@ -95,7 +95,6 @@ class Potatoq:
 
     def migrate(self) -> None:
         """Create or upgrade the queue's tables. It is safe to run from several processes at once."""
-
         migrate(self.database)
 
     # Jobs
@@ -119,7 +118,6 @@ class Potatoq:
         self, *, queues: str | Sequence[str] = (), concurrency: int | None = None, beat: bool = True
     ) -> AbstractAsyncContextManager[None]:
         """Run a worker on this event loop, for as long as the `async with` block lasts."""
-
         return embedded(self, queues, concurrency, beat)
 
     # Connections

@@ -172,7 +172,6 @@ def workers(app: Potatoq, as_json: bool) -> None:
 @with_app
 def doctor(app: Potatoq, as_json: bool) -> None:
     """Look for what keeps jobs from running. Exits with 1 if it finds a fault."""
-
     findings = examine(app)
     if as_json:
         output.as_json(findings)

@@ -47,7 +47,6 @@ def as_json(value: object) -> None:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Only the last column gives way to a narrow terminal: an id or a name that is folded can't be pasted."""
-
     columns = [_aligned(*column) for column in zip(headings, *rows, strict=True)]
     console = _console()
     for *lead, last in zip(*columns, strict=True):

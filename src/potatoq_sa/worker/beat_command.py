@@ -19,7 +19,6 @@ _LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], case_s
 @click.option("-l", "--loglevel", "--log-level", type=_LEVELS, default="INFO", show_default=True)
 def beat(app_path: str | None, loglevel: str) -> None:
     """Fire schedules without running jobs. Workers do this too, unless given --no-beat."""
-
     with short_errors():
         app = Launch(named_app(app_path), log_level=loglevel.upper()).load()
         scheduler = Beat(app)

@@ -131,7 +131,6 @@ def _start(launch: Launch) -> Supervisor:
 
 def _start_fork_server(app_path: str) -> None:
     """Before this process loads the app, so that the two imports overlap."""
-
     os.environ[PRELOAD] = app_path
     forkserver.set_forkserver_preload(["potatoq_sa.worker.template"])
     forkserver.ensure_running()

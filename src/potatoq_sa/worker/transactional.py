@@ -135,7 +135,6 @@ async def abegin(app: Potatoq, job: Job) -> AsyncIterator[Work]:
 
 def _unbound_session(database: Database, asynchronous: bool) -> Any:
     """For a program that has bound no session of this kind."""
-
     session = (AsyncSession if asynchronous else Session)(_engine(database, asynchronous))
     enqueue.watch(session)
     return session

@@ -112,7 +112,6 @@ class Dialect(ABC):
 
     def application_engine(self, url: URL, *, asynchronous: bool) -> Any:
         """An ordinary engine, for transactional tasks in a program that has bound none."""
-
         create = create_async_engine if asynchronous else create_engine
         # No overflow, which would connect anew for most jobs.
         pool = {"pool_size": 15, "max_overflow": 0, "pool_pre_ping": True}
