@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import (
     Annotated,
     Any,
+    Generic,
     Literal,
     NamedTuple,
     NewType,
@@ -72,6 +73,14 @@ class Tree:
 @dataclass
 class Box[T]:
     items: list[T]
+
+
+@dataclass
+class Crate(Generic[T]):  # noqa: UP046
+    """As it is spelled in older code."""
+
+    items: list[T]
+    inner: "Crate[T] | None" = None  # noqa: UP037
 
 
 @dataclass
@@ -185,6 +194,7 @@ TYPED = [
     (Line | GiftLine | None, GiftLine("a")),
     (Tree, Tree([Tree([])])),
     (Box[Color], Box([Color.RED])),
+    (Crate[Color], Crate([Color.RED], Crate([Color.RED]))),
     (Parcel, Parcel(1.5)),
     (Point, Point(1, Color.RED)),
     (Renamed, Renamed(WHEN)),
