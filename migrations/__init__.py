@@ -4,7 +4,7 @@ Every `import alembic` loads this package, and a web process may too, so the res
 """
 
 from collections.abc import Sequence
-lazy from types import ModuleType
+from types import ModuleType
 
 from sqlalchemy import MetaData
 lazy from alembic.operations import Operations

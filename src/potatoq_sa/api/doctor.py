@@ -99,7 +99,6 @@ def _listen(app: Potatoq) -> Faults:
 
 
 def _transactions(app: Potatoq, old_after: float) -> Faults:
-
     for pid, user, seconds in app.database.autocommit(health.old_transactions, old_after):
         yield (
             f"A transaction of {user!r} has been open for {duration(seconds)}. Until it ends, vacuum can't "
@@ -109,7 +108,6 @@ def _transactions(app: Potatoq, old_after: float) -> Faults:
 
 
 def _broker(app: Potatoq) -> Faults:
-
     with closing(transports.connect(app.conf.broker, app.name)) as transport:
         for warning in transport.warnings():
             yield (

@@ -30,7 +30,6 @@ def with_app(function: Function) -> Function:
     @app_option
     @wraps(function)
     def command(app_path: str | None, **options: Any) -> None:
-
         with short_errors():
             app = load_app(named_app(app_path))
             try:

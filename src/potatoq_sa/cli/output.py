@@ -76,7 +76,6 @@ def facts(named: Mapping[str, object]) -> None:
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-
     console = _console(err=True)
     columns = (label, BarColumn(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
@@ -90,13 +89,11 @@ def jobs(number: int | Count) -> str:
 
 
 def _console(err: bool = False) -> Console:
-
     terminal = (sys.stderr if err else sys.stdout).isatty()
     return Console(stderr=err, width=None if terminal else _UNLIMITED_WIDTH, highlight=False)
 
 
 def _text(value: object) -> Text:
-
     match value:
         case Styled(text, style):
             return Text(_printable(text), style)

@@ -35,7 +35,6 @@ class Launch:
     health: tuple[str, int] | None = None  # host and port
 
     def load(self) -> Potatoq:
-
         app = load_app(self.app_path)
         app.conf.update(self.settings)
         logs.configure(app, self.log_level, self.log_format)

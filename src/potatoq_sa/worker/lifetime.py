@@ -26,7 +26,6 @@ class Lifetime:
 
 
 def _peak_kibibytes() -> int:
-
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // 1024 if sys.platform == "darwin" else peak
 

@@ -9,8 +9,8 @@ from enum import Enum
 from functools import cache, partial
 from itertools import repeat
 from pathlib import PurePath
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, Literal, NamedTuple, TypeAliasType, TypeVar, Union, get_args, get_origin
 from uuid import UUID
 
 import msgspec
@@ -83,13 +83,13 @@ def reader_for(hint: Any) -> Reader:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if origin is Annotated:
         return reader_for(arguments[0])
-    if origin is Union or origin is UnionType:
+    if origin is Union:
         return either([reader_for(member) for member in arguments])
     if origin is Literal:
         return Reader(" | ".join(map(repr, arguments)), partial(_read_literal, arguments))
     if hasattr(hint, "__supertype__"):
         return reader_for(hint.__supertype__)
-    if type(origin).__name__ == "TypeAliasType":
+    if isinstance(origin, TypeAliasType):
         return _alias(origin, arguments)
     if not isinstance(origin, type) or is_mapped(origin):
         return ANYTHING

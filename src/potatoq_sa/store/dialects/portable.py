@@ -11,7 +11,6 @@ from sqlalchemy import (
     Engine,
     Float,
     bindparam,
-    case,
     create_engine,
     delete,
     func,
@@ -98,8 +97,8 @@ class Dialect(ABC):
         self._take = update(jobs).where(self._these).values(state=State.RUNNING.value, started_at=now())
         self._delete = delete(jobs).where(self._these)
         self._claims = select(jobs.c.seq, jobs.c.claim).where(self._these).with_for_update()
-        due = case((in_state(State.READY) & (jobs.c.run_at <= now()), 1), else_=0).label("due")
-        self._rows = select(*JOB_COLUMNS, due).where(self._these).with_for_update(skip_locked=True)
+        due = (in_state(State.READY) & (jobs.c.run_at <= now())).label("due")
+        self._unlocked = select(*JOB_COLUMNS, due).where(self._these).with_for_update(skip_locked=True)
         copies = select(now(), bindparam("ending", type_=history.c.state.type), *jobs.c[COPIED_TO_HISTORY])
         names = ["finished_at", "state", *COPIED_TO_HISTORY]
         self._copy_to_history = insert(history).from_select(names, copies.where(self._these))
@@ -251,7 +250,7 @@ class Dialect(ABC):
         """Lock the first due jobs of each lane, and return their `JOB_COLUMNS`."""
 
     def _lock_due(self, connection: Connection, seqs: Collection[int]) -> list[Row]:
-        rows = connection.execute(self._rows, {"seqs": self.listed(seqs)}) if seqs else ()
+        rows = connection.execute(self._unlocked, {"seqs": self.listed(seqs)}) if seqs else ()
         return [row for row in rows if row.due]
 
     def remove(

@@ -90,14 +90,7 @@ class SQLite(Dialect):
         if not notes.get("potatoq_wal"):
             with _if_unlocked(driver):
                 notes["potatoq_wal"] = driver.execute("PRAGMA journal_mode = WAL").fetchall()
-        # A queue is nearly empty when ANALYZE sees it, and SQLite would then scan it whatever it grows to.
-        if _has_statistics(driver):
-            notes["potatoq_misled"] = True
-            with _if_unlocked(driver):
-                driver.execute(f"DELETE {_OUR_STATISTICS}")
-        if notes.get("potatoq_misled") and not _has_statistics(driver):
-            driver.execute("PRAGMA writable_schema = RESET")  # forgets the schema and its statistics
-            notes["potatoq_misled"] = _has_statistics(driver)  # and this loads them again
+        _drop_statistics(driver, notes)
 
     def identity(self, connection: Connection) -> object:
         _, _, path = connection.exec_driver_sql("PRAGMA database_list").all()[0]
@@ -147,6 +140,17 @@ def _if_unlocked(driver: sqlite3.Connection) -> Iterator[None]:
     with suppress(sqlite3.Error):
         yield
     driver.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+
+
+def _drop_statistics(driver: sqlite3.Connection, notes: dict[Any, Any]) -> None:
+    """A queue is nearly empty when ANALYZE sees it, and SQLite would then scan it whatever it grows to."""
+    if _has_statistics(driver):
+        notes["potatoq_misled"] = True
+        with _if_unlocked(driver):
+            driver.execute(f"DELETE {_OUR_STATISTICS}")
+    if notes.get("potatoq_misled") and not _has_statistics(driver):
+        driver.execute("PRAGMA writable_schema = RESET")  # forgets the schema and its statistics
+        notes["potatoq_misled"] = _has_statistics(driver)  # and this loads them again
 
 
 def _has_statistics(driver: sqlite3.Connection) -> bool:
